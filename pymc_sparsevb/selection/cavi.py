@@ -1,0 +1,218 @@
+"""Coordinate ascent on the mean-field bound of Fasano and Rebaudo, for a probit response.
+
+    q = q(beta) q(z) prod_j q(gamma_j),   q(beta) = N(mu, Sigma),   q(gamma_j) = Bernoulli(w_j)
+
+With G = X'X, W = diag(w), Omega = w w' + diag(w (1 - w)) and a N(m0, V) slab, a sweep is
+
+    1. Sigma = (V^-1 + G o Omega)^-1,   mu = Sigma (W X'(E z - offset) + V^-1 m0)
+    2. logit w_j = logit rho_j - (Sigma_jj + mu_j^2) G_jj / 2 + mu_j X_j'(E z - offset)
+                   - sum over l != j of (Sigma_jl + mu_j mu_l) w_l G_jl,   for j in turn
+    3. m = offset + X W mu,   E z = m + the log-likelihood's slope at m
+
+q(beta_j) stays at its prior for the columns outside the `active` set.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, rel_entr
+
+from pymc_sparsevb.arrays import Floats, Indices
+from pymc_sparsevb.selection.compiled import kernel
+from pymc_sparsevb.selection.covariance import Covariance, dense_covariance, low_rank_covariance
+from pymc_sparsevb.selection.problem import Draws, Marginals, Problem, Report
+
+MAX_SWEEPS = 10_000
+
+
+@dataclass(frozen=True)
+class ActiveSet:
+    """The columns that q(beta) couples."""
+
+    indices: Indices
+    columns: Floats
+
+    @cached_property
+    def gram(self) -> Floats:
+        return self.columns @ self.columns.T
+
+
+@dataclass(frozen=True)
+class Approximation:
+    """q after a sweep. `latent` is E z - offset, and `covariance` is Sigma on the active set."""
+
+    inclusion: Floats
+    mean: Floats
+    variance: Floats
+    latent: Floats
+    active: ActiveSet
+    covariance: Covariance
+    bound: float
+
+    @property
+    def marginals(self) -> Marginals:
+        return Marginals(self.inclusion, self.mean, self.variance)
+
+
+@dataclass(frozen=True)
+class Optimum:
+    approximation: Approximation
+    bounds: Floats
+    converged: bool
+
+
+def fit_published(problem: Problem, report: Report, *, diagonal: bool = False) -> Optimum:
+    """The published iteration, with its start, order, active set and stopping rule."""
+    inclusion, mean = problem.prior_inclusion, problem.slab_mean
+    latent = expected_latent(problem, inclusion * mean)[1]
+    active, bounds, converged = None, [], False
+    try:
+        while not converged and len(bounds) < MAX_SWEEPS:
+            active = activate(problem, np.flatnonzero(inclusion > 1e-10), active)
+            current = sweep(problem, active, inclusion, latent, diagonal=diagonal)
+            converged = settled(mean, current.mean) and settled(inclusion, current.inclusion)
+            inclusion, mean, latent = current.inclusion, current.mean, current.latent
+            bounds.append(current.bound)
+            report("Coordinate ascent", len(bounds), None)
+    except KeyboardInterrupt:
+        if not bounds:
+            raise
+    return Optimum(current, np.array(bounds), converged)
+
+
+def settled(old: Floats, new: Floats, tolerance: float = 1e-4) -> bool:
+    """Whether the relative Euclidean change is small. Two zero vectors have settled."""
+    return bool(np.linalg.norm(new - old) <= tolerance * np.linalg.norm(old))
+
+
+def activate(problem: Problem, indices: Indices, previous: ActiveSet | None) -> ActiveSet:
+    if previous is not None and np.array_equal(indices, previous.indices):
+        return previous
+    return ActiveSet(indices, problem.columns[indices])
+
+
+def expected_latent(problem: Problem, effects: Floats) -> tuple[float, Floats]:
+    """Step 3: the log-likelihood at m, and E z - offset."""
+    nonzero = np.flatnonzero(effects)
+    fitted = effects[nonzero] @ problem.columns[nonzero]
+    log_likelihood, slope, _ = problem.likelihood.expand(problem.offset + fitted)
+    return log_likelihood, fitted + slope
+
+
+def diagonal_precision(problem: Problem, indices: Indices, inclusion: Floats) -> Floats:
+    """V^-1 + G o Omega is W G W plus this diagonal."""
+    weights = inclusion[indices]
+    noise = weights * (1 - weights) * problem.squared_norms[indices]
+    return 1 / problem.slab_variance[indices] + noise
+
+
+def sweep(
+    problem: Problem, active: ActiveSet, inclusion: Floats, latent: Floats, *, diagonal: bool = False
+) -> Approximation:
+    """Steps 1 to 3. With `diagonal`, step 2 leaves out Sigma_jl for l != j."""
+    indices, weights = active.indices, inclusion[active.indices]
+    precision = diagonal_precision(problem, indices, inclusion)
+    covariance: Covariance
+    if len(indices) <= problem.n_rows:
+        covariance = dense_covariance(precision, weights, active.gram)
+    else:
+        covariance = low_rank_covariance(precision, weights, active.columns)
+
+    mean, variance = problem.slab_mean.copy(), problem.slab_variance.copy()
+    mean[indices] = 0.0
+    shifted = np.flatnonzero(mean)  # inactive columns whose prior mean moves the predictor
+    residual = latent - (inclusion * mean)[shifted] @ problem.columns[shifted]
+    pull = problem.slab_mean[indices] / variance[indices]
+    mean[indices] = covariance.multiply(weights * (active.columns @ residual) + pull)
+    variance[indices] = covariance.variances
+    residual -= (weights * mean[indices]) @ active.columns
+
+    norms = problem.squared_norms
+    log_odds = problem.prior_log_odds - (variance + mean**2) * norms / 2
+    updated = np.where(mean == 0, expit(log_odds), inclusion)
+    updated[indices] = weights
+    no_coupling = np.empty((0, 0))
+
+    def update(order: Indices, coupling: Floats, coupled: Floats) -> None:
+        _update_inclusion(
+            problem.columns, norms, mean, log_odds, order, coupling, coupled, updated, residual
+        )
+
+    if diagonal:
+        update(indices, no_coupling, np.zeros(len(indices)))
+    else:
+        for block, coupling, coupled in covariance.coupling_blocks(weights):
+            update(indices[block], coupling, coupled)
+            weights[block] = updated[indices[block]]
+    update(shifted, no_coupling, np.zeros(len(shifted)))
+
+    log_likelihood, latent = expected_latent(problem, updated * mean)
+    bound = log_likelihood - _penalty(problem, indices, updated, mean, variance, covariance)
+    return Approximation(updated, mean, variance, latent, active, covariance, bound)
+
+
+@kernel
+def _update_inclusion(
+    columns: Floats,
+    norms: Floats,
+    mean: Floats,
+    log_odds: Floats,
+    order: Indices,
+    coupling: Floats,
+    coupled: Floats,
+    inclusion: Floats,
+    residual: Floats,
+) -> None:
+    """Step 2 in place, keeping residual = E z - m and coupled = coupling @ w up to date."""
+    for position in range(len(order)):
+        j = order[position]
+        score = inclusion[j] * mean[j] * norms[j]
+        for i in range(len(residual)):
+            score += columns[j, i] * residual[i]
+        weight = 1 / (1 + np.exp(coupled[position] - log_odds[j] - mean[j] * score))
+        change = weight - inclusion[j]
+        inclusion[j] = weight
+        for i in range(len(residual)):
+            residual[i] -= change * mean[j] * columns[j, i]
+        for later in range(position + 1, len(coupling)):
+            coupled[later] += change * coupling[position, later]
+
+
+def _penalty(
+    problem: Problem,
+    indices: Indices,
+    inclusion: Floats,
+    mean: Floats,
+    variance: Floats,
+    covariance: Covariance,
+) -> float:
+    """What the bound takes from the log-likelihood at m.
+
+    The total variance of the predictor under q, halved, plus KL(q(beta)) and KL(q(gamma)).
+    """
+    spread = problem.squared_norms @ (inclusion * (variance + (1 - inclusion) * mean**2))
+    spread += covariance.total_coupling(inclusion[indices])
+    prior_variance = problem.slab_variance[indices]
+    distance = (variance + (mean - problem.slab_mean) ** 2)[indices] / prior_variance
+    slab = (distance - 1 + np.log(prior_variance)).sum() - covariance.log_determinant
+    prior = problem.prior_inclusion
+    indicators = (rel_entr(inclusion, prior) + rel_entr(1 - inclusion, 1 - prior)).sum()
+    return float((spread + slab) / 2 + indicators)
+
+
+def draw_effects(approximation: Approximation, size: int, rng: np.random.Generator) -> Draws:
+    """Independent draws from q."""
+    # Choosing which draws include a column costs its count, not `size`, in random numbers.
+    counts = rng.binomial(size, approximation.inclusion)
+    present = np.flatnonzero(counts)
+    chosen = [rng.choice(size, count, replace=False, shuffle=False) for count in counts[present]]
+    draw = np.concatenate([np.empty(0, np.intp), *chosen])
+    column = np.repeat(present, counts[present])
+
+    noise = rng.standard_normal(len(column)) * np.sqrt(approximation.variance[column])
+    indices = approximation.active.indices
+    coupled = np.isin(column, indices)
+    joint = approximation.covariance.draw(size, rng)
+    noise[coupled] = joint[draw[coupled], np.searchsorted(indices, column[coupled])]
+    return Draws(draw, column, approximation.mean[column] + noise)

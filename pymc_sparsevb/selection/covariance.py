@@ -1,0 +1,143 @@
+"""The Gaussian covariance (diag(diagonal) + B B')^-1, for an a by n matrix B.
+
+It is held whole when a <= n, and through Woodbury's identity otherwise, so that no
+matrix is larger than B.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from pymc_sparsevb.arrays import Floats
+
+BLOCK = 128
+
+
+def inverse_root(precision: Floats) -> Floats:
+    """The upper-triangular R with R R' = precision^-1."""
+    if precision.size == 0:
+        return precision
+    factor, failed = lapack.dpotrf(precision)
+    if failed:
+        raise ValueError(
+            "Some columns are collinear to machine precision, and their prior is too wide "
+            "to tell them apart. Centre and scale the columns, or narrow the prior."
+        )
+    return lapack.dtrtri(factor, overwrite_c=True)[0]
+
+
+def log_determinant(root: Floats) -> float:
+    """log det(R R') for a triangular R."""
+    return 2 * float(np.log(root.diagonal()).sum())
+
+
+@dataclass(frozen=True)
+class Dense:
+    """Sigma = root root'. `coupling` is Sigma o G with a zero diagonal, for G = X'X."""
+
+    root: Floats
+    variances: Floats
+    log_determinant: float
+    coupling: Floats
+
+    def multiply(self, vector: Floats) -> Floats:
+        return self.root @ (vector @ self.root)
+
+    def coupling_blocks(self, inclusion: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
+        """Blocks of columns, each with its part of the coupling and of coupling @ inclusion.
+
+        The caller updates `inclusion` within a block before asking for the next.
+        """
+        yield slice(None), self.coupling, self.coupling @ inclusion
+
+    def total_coupling(self, inclusion: Floats) -> float:
+        return float(inclusion @ self.coupling @ inclusion)
+
+    def draw(self, size: int, rng: np.random.Generator) -> Floats:
+        return rng.standard_normal((size, len(self.root))) @ self.root.T
+
+
+@dataclass(frozen=True)
+class LowRank:
+    """Sigma = diag(1 / diagonal) - U U', with U = `update`. Same methods as `Dense`."""
+
+    diagonal: Floats
+    update: Floats
+    variances: Floats
+    log_determinant: float
+    columns: Floats
+    self_coupling: Floats
+    inner_root: Floats
+
+    def multiply(self, vector: Floats) -> Floats:
+        return vector / self.diagonal - self.update @ (vector @ self.update)
+
+    def coupling_blocks(self, inclusion: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
+        # sum_l w_l (u_j.u_l) (x_j.x_l) = u_j' (sum_l w_l u_l x_l') x_j needs only n by n.
+        moment = self._moment(inclusion)
+        for start in range(0, len(inclusion), BLOCK):
+            block = slice(start, start + BLOCK)
+            update, columns, before = self.update[block], self.columns[block], inclusion[block].copy()
+            coupling = -(update @ update.T) * (columns @ columns.T)
+            np.fill_diagonal(coupling, 0.0)
+            coupled = before * self.self_coupling[block] - np.vecdot(update @ moment, columns)
+            yield block, coupling, coupled
+            moment += (update.T * (inclusion[block] - before)) @ columns
+
+    def total_coupling(self, inclusion: Floats) -> float:
+        return float(inclusion**2 @ self.self_coupling - (self._moment(inclusion) ** 2).sum())
+
+    def draw(self, size: int, rng: np.random.Generator) -> Floats:
+        # Draw from the diagonal part, then condition on noisy observations of B' x.
+        free = rng.standard_normal((size, len(self.diagonal))) / np.sqrt(self.diagonal)
+        noise = rng.standard_normal((size, len(self.inner_root))) @ self.inner_root
+        return free - ((free * self.diagonal) @ self.update + noise) @ self.update.T
+
+    def _moment(self, inclusion: Floats) -> Floats:
+        return (self.update.T * inclusion) @ self.columns
+
+
+Covariance = Dense | LowRank
+
+
+def dense_covariance(diagonal: Floats, scales: Floats, gram: Floats) -> Dense:
+    """The covariance for B = diag(scales) X', given gram = X'X."""
+    root = inverse_root(gram * np.outer(scales, scales) + np.diag(diagonal))
+    covariance = root @ root.T
+    coupling = covariance * gram
+    np.fill_diagonal(coupling, 0.0)
+    return Dense(root, covariance.diagonal(), log_determinant(root), coupling)
+
+
+def low_rank_covariance(diagonal: Floats, scales: Floats, columns: Floats) -> LowRank:
+    """The covariance for B = diag(scales) columns."""
+    whitened, inner_root = _woodbury(diagonal, columns * scales[:, None])
+    update = blas.dtrmm(1.0, inner_root, whitened.T, trans_a=True, overwrite_b=True).T
+    update /= np.sqrt(diagonal)[:, None]
+    shrinkage = np.vecdot(update, update)
+    return LowRank(
+        diagonal=diagonal,
+        update=update,
+        variances=1 / diagonal - shrinkage,
+        log_determinant=log_determinant(inner_root) - float(np.log(diagonal).sum()),
+        columns=columns,
+        self_coupling=shrinkage * np.vecdot(columns, columns),
+        inner_root=inner_root,
+    )
+
+
+def solve(diagonal: Floats, factor: Floats, vector: Floats) -> Floats:
+    """(diag(diagonal) + factor factor')^-1 vector."""
+    if len(factor) <= factor.shape[1]:
+        root = inverse_root(factor @ factor.T + np.diag(diagonal))
+        return root @ (vector @ root)
+    whitened, root = _woodbury(diagonal, factor)
+    scaled = vector / np.sqrt(diagonal)
+    return (scaled - whitened @ (root @ (scaled @ whitened @ root))) / np.sqrt(diagonal)
+
+
+def _woodbury(diagonal: Floats, factor: Floats) -> tuple[Floats, Floats]:
+    whitened = factor / np.sqrt(diagonal)[:, None]
+    return whitened, inverse_root(whitened.T @ whitened + np.eye(factor.shape[1]))

@@ -1,0 +1,131 @@
+"""What happens to the evidence of a weighted Gaussian linear model when a column enters or leaves.
+
+A response family enters only through `Sites`: one Gaussian factor for each row. For a set A
+of included columns, with G = X'DX + V^-1, c = X'(b - D base) + V^-1 m0 and M = G_AA^-1, the
+sweep operator on A gives the symmetric matrix S and the vector r:
+
+    S_AA = -M,    S_Aj = M G_Aj,    S_jl = G_jl - G_jA M G_Al,    r_A = M c_A,    r_j = c_j - G_jA r_A
+
+Flipping any set F of columns, in or out, changes the log evidence by
+
+    r_F' S_FF^-1 r_F / 2 - log |det S_FF| / 2
+
+beside the prior's terms. Only the rows of S that are asked for are ever formed.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Floats, Indices
+from pymc_sparsevb.selection.covariance import inverse_root
+from pymc_sparsevb.selection.problem import Problem
+
+
+@dataclass(frozen=True)
+class Sites:
+    """Row i's likelihood, taken as exp(shifts_i * eta - weights_i * eta^2 / 2)."""
+
+    weights: Floats
+    shifts: Floats
+    squared_norms: Floats
+
+
+def make_sites(problem: Problem, predictor: Floats, slope: Floats, weights: Floats) -> Sites:
+    """The sites that have this slope at this predictor, and these curvatures."""
+    norms = np.einsum("jn,jn,n->j", problem.columns, problem.columns, weights)
+    return Sites(weights, slope + weights * predictor, norms)
+
+
+@dataclass(frozen=True)
+class Submodel:
+    """The Gaussian posterior N(mean, root root') of the effects of `members`."""
+
+    members: Indices
+    root: Floats
+    mean: Floats
+
+
+def fit_submodel(problem: Problem, sites: Sites, members: Indices, base: Floats) -> Submodel:
+    """`base` is the part of the predictor that the members do not supply."""
+    columns, precision = problem.columns[members], 1 / problem.slab_variance[members]
+    scaled = columns * np.sqrt(sites.weights)
+    root = inverse_root(scaled @ scaled.T + np.diag(precision))
+    pull = columns @ (sites.shifts - sites.weights * base) + precision * problem.slab_mean[members]
+    return Submodel(members, root, root @ (pull @ root))
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Every column's prospects in one submodel: `pivots` is the diagonal of S and `scores` is r."""
+
+    problem: Problem
+    sites: Sites
+    submodel: Submodel
+    projection: Floats  # root' G_A.
+    pivots: Floats
+    scores: Floats
+
+    @cached_property
+    def prior_gains(self) -> Floats:
+        """The prior's part of each flip's log odds; minus infinity where it forbids the flip."""
+        return np.sign(self.pivots) * self.problem.entry_log_odds
+
+    @cached_property
+    def flip_log_odds(self) -> Floats:
+        """The log posterior odds of flipping each column alone."""
+        evidence = self.scores**2 / self.pivots - np.log(np.abs(self.pivots))
+        return self.prior_gains + evidence / 2
+
+    def conditional_moments(self) -> tuple[Floats, Floats]:
+        """Each effect's mean and variance if its column is included, the other flags unchanged."""
+        outside = self.pivots > 0
+        mean = np.where(outside, self.scores / self.pivots, self.scores)
+        return mean, np.where(outside, 1 / self.pivots, -self.pivots)
+
+    def member_rows(self) -> Floats:
+        """The rows of S for the members."""
+        root = self.submodel.root
+        rows = root @ self.projection
+        rows[:, self.submodel.members] = -root @ root.T
+        return rows
+
+    def outside_entries(self, first: Indices, second: Indices) -> Floats:
+        """S[first, second] for pairs of different columns that are not members."""
+        columns, projection = self.problem.columns, self.projection
+        gram = np.vecdot(columns[first] * self.sites.weights, columns[second])
+        return gram - np.vecdot(projection[:, first], projection[:, second], axis=0)
+
+    def residual_columns(self, rows: Indices) -> Floats:
+        """Some rows of the weighted design, less its regression on the members; p by len(rows)."""
+        columns = np.take(self.problem.columns, rows, axis=1)
+        columns -= self.projection.T @ (self.submodel.root.T @ columns[self.submodel.members])
+        return columns * np.sqrt(self.sites.weights[rows])
+
+    def pair_terms(self, first: Indices, second: Indices, cross: Floats) -> tuple[Floats, Floats]:
+        """r_F' S_FF^-1 r_F / 2 and log |det S_FF| / 2 for pairs F, given S[first, second]."""
+        pivot, score = self.pivots[first], self.scores[first]
+        other = self.pivots[second]
+        after = other - cross**2 / pivot
+        # The second pivot keeps its sign, and rounding must not say otherwise.
+        after = other * np.maximum(after / other, 1e-12)
+        fit = score**2 / pivot + (self.scores[second] - cross * score / pivot) ** 2 / after
+        return fit / 2, np.log(np.abs(pivot * after)) / 2
+
+
+def scan(problem: Problem, sites: Sites, members: Indices, base: Floats) -> Scan:
+    """Score all columns against one submodel, in one matrix product."""
+    submodel = fit_submodel(problem, sites, members, base)
+    included = problem.columns[members]
+    residual = sites.shifts - sites.weights * (base + submodel.mean @ included)
+    whitened = submodel.root.T @ (included * sites.weights)
+    products = np.vstack([whitened, residual]) @ problem.columns.T
+    projection, precision = products[:-1], 1 / problem.slab_variance
+
+    explained = np.einsum("kj,kj->j", projection, projection)
+    pivots = np.maximum(sites.squared_norms - explained, 0.0) + precision
+    scores = products[-1] + precision * problem.slab_mean
+    pivots[members] = -np.vecdot(submodel.root, submodel.root)
+    scores[members] = submodel.mean
+    return Scan(problem, sites, submodel, projection, pivots, scores)

@@ -1,0 +1,481 @@
+"""Compiled Markov moves that leave the exact posterior of the effects invariant.
+
+Write the likelihood as the Gaussian sites times a remainder, exp(misfit). Each move is
+reversible for the posterior under the sites alone, and is then accepted on the change in
+misfit. Poor sites therefore slow the walk down, but can't bias it.
+
+- A flip adds or drops one column, or two at once. The other members' effects shift by their
+  regression on it, which is a flip with the effects integrated out, as scored in engine.py.
+- A Hamiltonian move redraws the members' effects.
+- A loose column, whose prior is narrow beside what the data say, moves on its own at a cost
+  of O(n) rather than O(n k). Loose columns are never members: they are part of the base.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Flags, Floats, Indices
+from pymc_sparsevb.selection.compiled import helper, kernel
+from pymc_sparsevb.selection.spline import Spline
+
+MAX_LEAPS = 24
+OVERRELAXATION = 0.5
+SPARE_MEMBERS = 5  # two may enter, and the products run up to three past the end
+
+
+class Target(NamedTuple):
+    """The posterior, and the sites that stand in for its likelihood."""
+
+    columns: Floats
+    signs: Floats
+    spline: Spline
+    precision: Floats
+    pull: Floats  # slab mean / slab variance
+    entry_log_odds: Floats
+    weights: Floats
+    shifts: Floats
+    squared_norms: Floats
+
+
+class Schedule(NamedTuple):
+    """What an iteration tries. A move flips `first` and `second`, or one column if they are equal.
+
+    Its chance of being tried depends on flags = 2 * gamma[first] + gamma[second]. The chance is
+    exp(log_rates[move, flags]), and hazards = -log(1 - chance).
+    """
+
+    first: Indices
+    second: Indices
+    log_rates: Floats
+    hazards: Floats
+    loose: Flags
+    step_size: float
+
+
+class Members(NamedTuple):
+    """The included columns that are not loose, with their posterior N(mean, root root').
+
+    The arrays have spare room: only the first count[0] entries are in use.
+    """
+
+    count: Indices
+    indices: Indices
+    effects: Floats
+    mean: Floats
+    root: Floats
+
+
+class State(NamedTuple):
+    included: Flags
+    effects: Floats
+    base: Floats  # the offset plus the loose columns' part of the predictor
+    members: Members
+    accepted: Members  # a copy, for undoing a move
+    row_work: Floats
+    member_work: Floats
+
+
+class Tally(NamedTuple):
+    """Sums over iterations, and the states that were recorded along the way."""
+
+    effect_sums: Floats  # rows: gamma, effect, effect^2
+    row_sums: Floats  # rows: eta, slope, eta^2, eta * slope
+    acceptance: Floats  # the sum of the Hamiltonian moves' acceptance probabilities
+    ends: Indices  # record r is entries ends[r] to ends[r + 1] of the next two
+    record_columns: Indices
+    record_effects: Floats
+
+
+@kernel
+def walk(
+    target: Target,
+    schedule: Schedule,
+    state: State,
+    tally: Tally,
+    iterations: int,
+    stop: Flags,
+    rng: np.random.Generator,
+) -> None:
+    """Advance `state` in place, unless another thread sets stop[0]."""
+    included, effects, members = state.included, state.effects, state.members
+    n_records = len(tally.ends) - 1
+    recorded = 0
+    misfit = _members_misfit(target, state)
+    for iteration in range(iterations):
+        if stop[0]:
+            return
+        # One exponential clock decides for all moves, so a skipped move costs no random number.
+        clock = -math.log(rng.random())
+        for move in range(len(schedule.first)):
+            first, second = schedule.first[move], schedule.second[move]
+            flags = 2 * included[first] + included[second]
+            clock -= schedule.hazards[move, flags]
+            if clock > 0:
+                continue
+            clock = -math.log(rng.random())
+            log_rates = schedule.log_rates[move, 3 - flags] - schedule.log_rates[move, flags]
+            if schedule.loose[first]:
+                misfit = _move_loose(target, state, first, log_rates, misfit, rng)
+            else:
+                misfit = _flip(target, state, first, second, log_rates, misfit, rng)
+        misfit = _hamiltonian(target, state, tally, schedule.step_size, rng)
+
+        for position in range(members.count[0]):
+            effects[members.indices[position]] = members.effects[position]
+        for j in range(len(effects)):
+            tally.effect_sums[0, j] += included[j]
+            tally.effect_sums[1, j] += effects[j]
+            tally.effect_sums[2, j] += effects[j] * effects[j]
+        while (recorded + 1) * iterations <= (iteration + 1) * n_records:
+            end = tally.ends[recorded]
+            for j in range(len(effects)):
+                if included[j] and end < len(tally.record_columns):
+                    tally.record_columns[end] = j
+                    tally.record_effects[end] = effects[j]
+                    end += 1
+            recorded += 1
+            tally.ends[recorded] = end
+
+
+@helper
+def _flip(
+    target: Target,
+    state: State,
+    first: int,
+    second: int,
+    log_rates: float,
+    misfit: float,
+    rng: np.random.Generator,
+) -> float:
+    """Flip one or two columns that are not loose. Returns the misfit afterwards."""
+    members, included = state.members, state.included
+    if members.count[0] + SPARE_MEMBERS > len(members.indices):
+        return misfit
+    if included[second] and not included[first]:
+        first, second = second, first
+    # A swap hands the leaving effect's standard score to the entering one: twins trade freely.
+    log_odds, score, column = log_rates, rng.standard_normal(), first
+    for _ in range(1 + (first != second)):
+        if included[column]:
+            gain, score = _leave(target, state, column)
+        else:
+            gain, score = _enter(target, state, column, score), rng.standard_normal()
+        log_odds += gain
+        column = second
+
+    screen = _screen(log_odds)
+    if screen >= 0 or rng.random() < math.exp(screen):
+        proposed = _members_misfit(target, state)
+        if rng.random() < math.exp(proposed - misfit + log_odds - screen):
+            included[first], included[second] = not included[first], not included[second]
+            state.effects[first] = state.effects[second] = 0.0
+            _copy(members, state.accepted)
+            return proposed
+    _copy(state.accepted, members)
+    return misfit
+
+
+@helper
+def _screen(log_odds: float) -> float:
+    """The share of the log odds that is tested before paying for the exact likelihood.
+
+    Any odd function keeps the move reversible. This one forgives the sites a factor of e.
+    """
+    return math.copysign(max(abs(log_odds) - 1.0, 0.0), log_odds)
+
+
+@helper
+def _regress(target: Target, state: State, column: int) -> tuple[float, float]:
+    """S_jj and r_j for a column that is not a member. Leaves S_Aj in member_work[0]."""
+    members, x, weighted = state.members, target.columns[column], state.row_work[0]
+    regression, whitened = state.member_work[0], state.member_work[1]
+    score = target.pull[column]
+    for i in range(len(x)):
+        weighted[i] = target.weights[i] * x[i]
+        score += target.shifts[i] * x[i] - weighted[i] * state.base[i]
+    _project(target.columns, members, weighted, regression)
+    for position in range(members.count[0]):
+        score -= regression[position] * members.mean[position]
+    explained = _whiten(members, regression, whitened)
+    _colour(members, whitened, regression)
+    return max(target.squared_norms[column] - explained, 0.0) + target.precision[column], score
+
+
+@helper
+def _enter(target: Target, state: State, column: int, standard_score: float) -> float:
+    """Make `column` a member, and return the log odds of doing so."""
+    pivot, score = _regress(target, state, column)
+    members, regression = state.members, state.member_work[0]
+    count, mean, sd = members.count[0], score / pivot, 1 / math.sqrt(pivot)
+    effect = mean + math.copysign(sd, mean) * standard_score
+    for position in range(count):
+        members.effects[position] -= regression[position] * effect
+        members.mean[position] -= regression[position] * mean
+        members.root[position, count] = -regression[position] * sd
+        members.root[count, position] = 0.0
+    members.indices[count], members.effects[count], members.mean[count] = column, effect, mean
+    members.root[count, count] = sd
+    members.count[0] = count + 1
+    return target.entry_log_odds[column] + score * mean / 2 + math.log(sd)
+
+
+@helper
+def _leave(target: Target, state: State, column: int) -> tuple[float, float]:
+    """Undo `_enter`: drop a member, and return the log odds and its effect's standard score."""
+    members, row, covariance = state.members, state.member_work[0], state.member_work[1]
+    root, last, leaving = members.root, members.count[0] - 1, 0
+    while members.indices[leaving] != column:
+        leaving += 1
+    for k in range(last + 1):
+        row[k] = root[leaving, k]
+    _colour(members, row, covariance)
+    effect, mean, variance = members.effects[leaving], members.mean[leaving], covariance[leaving]
+    sd = math.sqrt(variance)
+
+    # A Householder reflection moves all of the leaving row into the last column of the root.
+    tilt = math.copysign(sd, row[last])
+    scale = 1 / (variance + tilt * row[last])
+    for position in range(last + 1):
+        weight = (covariance[position] + tilt * root[position, last]) * scale
+        for k in range(last):
+            root[position, k] -= weight * row[k]
+        members.effects[position] -= covariance[position] * effect / variance
+        members.mean[position] -= covariance[position] * mean / variance
+    for k in range(last):
+        root[leaving, k] = root[last, k]
+    members.indices[leaving] = members.indices[last]
+    members.effects[leaving], members.mean[leaving] = members.effects[last], members.mean[last]
+    members.count[0] = last
+    log_odds = -target.entry_log_odds[column] - mean * mean / (2 * variance) - math.log(sd)
+    return log_odds, (effect - mean) / math.copysign(sd, mean)
+
+
+@helper
+def _move_loose(
+    target: Target,
+    state: State,
+    column: int,
+    log_rates: float,
+    misfit: float,
+    rng: np.random.Generator,
+) -> float:
+    """Flip a loose column, or redraw its effect if it declines to leave. Returns the misfit."""
+    members, regression = state.members, state.member_work[0]
+    old, was_included = state.effects[column], state.included[column]
+    pivot, score = _regress(target, state, column)
+    mean = (score + (pivot - target.precision[column]) * old) / pivot
+    gain = target.entry_log_odds[column] + (pivot * mean * mean - math.log(pivot)) / 2
+    log_odds = log_rates + (-gain if was_included else gain)
+    flips = log_odds >= 0 or rng.random() < math.exp(log_odds)
+    if not (flips or was_included):
+        return misfit
+
+    included = flips != was_included
+    new = 0.0
+    if included:
+        # A redraw lands on the far side of the mean, which shortens the random walk.
+        echo = OVERRELAXATION if was_included else 0.0
+        new = mean + echo * (mean - old) + rng.standard_normal() * math.sqrt((1 - echo**2) / pivot)
+    x, predictor, step = target.columns[column], state.row_work[0], new - old
+    for position in range(members.count[0]):
+        members.effects[position] -= regression[position] * step
+        members.mean[position] -= regression[position] * step
+    for i in range(len(x)):
+        predictor[i] = state.base[i] + step * x[i]
+    _add_members(target.columns, members, predictor)
+    proposed = _misfit(target, predictor)
+    if rng.random() < math.exp(proposed - misfit):
+        state.included[column], state.effects[column] = included, new
+        for i in range(len(x)):
+            state.base[i] += step * x[i]
+        _copy(members, state.accepted)
+        return proposed
+    _copy(state.accepted, members)
+    return misfit
+
+
+@helper
+def _hamiltonian(
+    target: Target, state: State, tally: Tally, step_size: float, rng: np.random.Generator
+) -> float:
+    """Redraw the members' effects, and return the misfit afterwards.
+
+    Motion under the sites is an exact rotation, and the misfit's gradient supplies the kicks.
+    A quarter turn gives an independent draw when the sites are right.
+    """
+    members, count = state.members, state.members.count[0]
+    predictor, residual = state.row_work[0], state.row_work[1]
+    work = state.member_work
+    force, whitened, kick, velocity = work[0], work[1], work[2], work[3]
+    turn = (0.8 + 0.4 * rng.random()) * math.pi / 2
+    leaps = min(int(turn / step_size) + 1, MAX_LEAPS) if count else 0
+    angle = min(turn / max(leaps, 1), step_size)
+    cosine, sine = math.cos(angle), math.sin(angle)
+    for position in range(count):
+        whitened[position] = rng.standard_normal()
+    _colour(members, whitened, velocity)
+
+    start = misfit = kinetic_gain = 0.0
+    for leap in range(leaps + 1):
+        _predict(target, state)
+        misfit = _misfit_with_slopes(target, predictor, residual)
+        if leap == 0:
+            start = misfit
+            for i in range(len(predictor)):
+                slope = residual[i] + target.shifts[i] - target.weights[i] * predictor[i]
+                tally.row_sums[0, i] += predictor[i]
+                tally.row_sums[1, i] += slope
+                tally.row_sums[2, i] += predictor[i] * predictor[i]
+                tally.row_sums[3, i] += predictor[i] * slope
+        _project(target.columns, members, residual, force)
+        duration = angle if 0 < leap < leaps else angle / 2
+        kinetic_gain += duration * duration * _whiten(members, force, whitened) / 2
+        _colour(members, whitened, kick)
+        for position in range(count):
+            kinetic_gain += duration * velocity[position] * force[position]
+            if leap < leaps:
+                speed = velocity[position] + duration * kick[position]
+                distance = members.effects[position] - members.mean[position]
+                members.effects[position] = (
+                    members.mean[position] + cosine * distance + sine * speed
+                )
+                velocity[position] = cosine * speed - sine * distance
+
+    probability = math.exp(misfit - start - kinetic_gain)
+    tally.acceptance[0] += min(probability, 1.0) if probability > 0 else 0.0
+    if rng.random() < probability:
+        _copy(members, state.accepted)
+        return misfit
+    _copy(state.accepted, members)
+    return start
+
+
+@helper
+def _members_misfit(target: Target, state: State) -> float:
+    _predict(target, state)
+    return _misfit(target, state.row_work[0])
+
+
+@helper
+def _predict(target: Target, state: State) -> None:
+    """Write the predictor to row_work[0]."""
+    predictor = state.row_work[0]
+    for i in range(len(predictor)):
+        predictor[i] = state.base[i]
+    _add_members(target.columns, state.members, predictor)
+
+
+@helper
+def _evaluate(spline: Spline, point: float) -> tuple[float, float]:
+    """A spline's value and slope."""
+    position = (point - spline.start) * spline.density
+    # Written so that a NaN from a divergent trajectory still picks a cell of the table.
+    cell = np.uint32(min(position, len(spline.cells) - 1.0) if position > 0 else 0.0)
+    s = position - cell
+    linear, square, cube = spline.cells[cell, 1], spline.cells[cell, 2], spline.cells[cell, 3]
+    value = spline.cells[cell, 0] + s * (linear + s * (square + s * cube))
+    return value, (linear + s * (2 * square + 3 * s * cube)) * spline.density
+
+
+@helper
+def _misfit(target: Target, predictor: Floats) -> float:
+    """The exact log-likelihood minus that of the sites."""
+    total = 0.0
+    for i in range(len(predictor)):
+        eta = predictor[i]
+        total += _evaluate(target.spline, target.signs[i] * eta)[0]
+        total -= eta * (target.shifts[i] - target.weights[i] * eta / 2)
+    return total
+
+
+@helper
+def _misfit_with_slopes(target: Target, predictor: Floats, slopes: Floats) -> float:
+    total = 0.0
+    for i in range(len(predictor)):
+        eta = predictor[i]
+        value, slope = _evaluate(target.spline, target.signs[i] * eta)
+        total += value - eta * (target.shifts[i] - target.weights[i] * eta / 2)
+        slopes[i] = target.signs[i] * slope - target.shifts[i] + target.weights[i] * eta
+    return total
+
+
+@helper
+def _four_columns(
+    columns: Floats, members: Members, start: int
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """The next four members' columns; past the end, the last again.
+
+    Taking four at a time lets them share one pass over the vector.
+    """
+    indices, last = members.indices, members.count[0] - 1
+    return (
+        columns[indices[start]],
+        columns[indices[min(start + 1, last)]],
+        columns[indices[min(start + 2, last)]],
+        columns[indices[min(start + 3, last)]],
+    )
+
+
+@helper
+def _project(columns: Floats, members: Members, vector: Floats, out: Floats) -> None:
+    """out = X_A' vector. Writes up to three entries past the members."""
+    for start in range(0, members.count[0], 4):
+        a, b, c, d = _four_columns(columns, members, start)
+        sum_a = sum_b = sum_c = sum_d = 0.0
+        for i in range(len(vector)):
+            sum_a += a[i] * vector[i]
+            sum_b += b[i] * vector[i]
+            sum_c += c[i] * vector[i]
+            sum_d += d[i] * vector[i]
+        out[start], out[start + 1], out[start + 2], out[start + 3] = sum_a, sum_b, sum_c, sum_d
+
+
+@helper
+def _add_members(columns: Floats, members: Members, predictor: Floats) -> None:
+    """predictor += X_A effects."""
+    count, effects = members.count[0], members.effects
+    effects[count] = effects[count + 1] = effects[count + 2] = 0.0
+    for start in range(0, count, 4):
+        a, b, c, d = _four_columns(columns, members, start)
+        u, v, w, z = effects[start], effects[start + 1], effects[start + 2], effects[start + 3]
+        for i in range(len(predictor)):
+            predictor[i] += u * a[i] + v * b[i] + w * c[i] + z * d[i]
+
+
+@helper
+def _whiten(members: Members, vector: Floats, out: Floats) -> float:
+    """out = root' vector. Returns its squared length."""
+    count, length = members.count[0], 0.0
+    for k in range(count):
+        out[k] = 0.0
+    for position in range(count):
+        weight = vector[position]
+        for k in range(count):
+            out[k] += weight * members.root[position, k]
+    for k in range(count):
+        length += out[k] * out[k]
+    return length
+
+
+@helper
+def _colour(members: Members, vector: Floats, out: Floats) -> None:
+    """out = root vector."""
+    count = members.count[0]
+    for position in range(count):
+        total = 0.0
+        for k in range(count):
+            total += members.root[position, k] * vector[k]
+        out[position] = total
+
+
+@helper
+def _copy(source: Members, destination: Members) -> None:
+    count = destination.count[0] = source.count[0]
+    for position in range(count):
+        destination.indices[position] = source.indices[position]
+        destination.effects[position] = source.effects[position]
+        destination.mean[position] = source.mean[position]
+        for k in range(count):
+            destination.root[position, k] = source.root[position, k]

@@ -1,0 +1,93 @@
+"""The regression that every selection method solves, and what each method returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from scipy.special import logit
+
+from pymc_sparsevb.arrays import Flags, Floats, Indices
+from pymc_sparsevb.selection.spline import Spline
+
+# Called between steps of a long fit with the stage's name, steps done and steps expected.
+Report = Callable[[str, int, int | None], None]
+
+
+class Likelihood(Protocol):
+    """A response family: each row's log-likelihood, concave in its linear predictor."""
+
+    @property
+    def signs(self) -> Floats:
+        """Row i contributes spline(signs[i] * predictor[i])."""
+
+    @property
+    def spline(self) -> Spline:
+        """The log-likelihood as data, so that one compiled walk serves every family."""
+
+    def expand(self, predictor: Floats) -> tuple[float, Floats, Floats]:
+        """The log-likelihood, and each row's first and negated second derivative."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A spike-and-slab regression, written in terms of effects.
+
+        predictor = offset + sum_j effect_j * columns[j],    effect_j = gamma_j * beta_j
+        gamma_j ~ Bernoulli(prior_inclusion_j),    beta_j ~ Normal(slab_mean_j, slab_variance_j)
+
+    `columns` is the transposed design, p by n, so that one column is contiguous in memory.
+    """
+
+    columns: Floats
+    offset: Floats
+    likelihood: Likelihood
+    prior_inclusion: Floats
+    slab_mean: Floats
+    slab_variance: Floats
+
+    @property
+    def n_columns(self) -> int:
+        return self.columns.shape[0]
+
+    @property
+    def n_rows(self) -> int:
+        return self.columns.shape[1]
+
+    @cached_property
+    def prior_log_odds(self) -> Floats:
+        """Infinite for a column that is always or never included."""
+        return logit(self.prior_inclusion)
+
+    @cached_property
+    def selectable(self) -> Flags:
+        return np.isfinite(self.prior_log_odds)
+
+    @cached_property
+    def squared_norms(self) -> Floats:
+        return np.vecdot(self.columns, self.columns)
+
+    @cached_property
+    def entry_log_odds(self) -> Floats:
+        """The prior's part of the log odds of adding a column: logit rho - (log v + m^2/v) / 2."""
+        slab = np.log(self.slab_variance) + self.slab_mean**2 / self.slab_variance
+        return self.prior_log_odds - slab / 2
+
+
+@dataclass(frozen=True)
+class Marginals:
+    """Each column's inclusion probability, and its effect's moments when included."""
+
+    inclusion: Floats
+    mean_if_included: Floats
+    variance_if_included: Floats
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Draws of the effects, stored sparsely: one entry for each included column of each draw."""
+
+    draw: Indices
+    column: Indices
+    effect: Floats

@@ -1,0 +1,97 @@
+"""A local search for the set of columns with the best mean-field bound.
+
+With w_j = 1 on a set A and 0 elsewhere, and the other factors of q at their optimum,
+
+    bound(A) = max_mu [ loglik(offset + X_A mu) - (mu - m0)' V^-1 (mu - m0) / 2 ]
+               - log det(I + V G_AA) / 2 + log prior(A)
+
+Coordinate ascent can't bring a column back once w_j is near 0, because q(beta_j) has returned
+to the prior by then. A move here refits q(beta) along with the flags, so it can.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Floats, Indices
+from pymc_sparsevb.selection.covariance import inverse_root, log_determinant
+from pymc_sparsevb.selection.engine import Sites, make_sites, scan
+from pymc_sparsevb.selection.mode import Mode, find_mode
+from pymc_sparsevb.selection.problem import Problem, Report
+
+# Gains are predicted from a parabola, so a few moves that look slightly bad are tried too.
+LONG_SHOTS = 3
+WORST_PREDICTED_GAIN = -1.5
+
+
+@dataclass(frozen=True)
+class Subset:
+    members: Indices
+    mode: Mode
+    bound: float
+
+
+def search_subsets(problem: Problem, start: Indices, report: Report) -> list[Subset]:
+    """The improving subsets, in order, from `start` to a local optimum."""
+    path = [_fit(problem, start, problem.slab_mean)]
+    while better := _improve(problem, path[-1]):
+        path.append(better)
+        report("Searching for the best bound", len(path), None)
+    return path
+
+
+def _improve(problem: Problem, subset: Subset) -> Subset | None:
+    for flips, guess in _promising_moves(problem, subset):
+        trial = _fit(problem, np.setxor1d(subset.members, flips, assume_unique=True), guess)
+        if trial.bound > subset.bound + 1e-3:
+            return trial
+    return None
+
+
+def _fit(problem: Problem, members: Indices, guess: Floats) -> Subset:
+    columns, variance = problem.columns[members], problem.slab_variance[members]
+    centre = problem.slab_mean[members]
+    mode = find_mode(problem.likelihood, problem.offset, columns, centre, 1 / variance, guess[members], tolerance=1e-4)
+    root = inverse_root(columns @ columns.T + np.diag(1 / variance))
+    prior = 1 - problem.prior_inclusion
+    prior[members] = problem.prior_inclusion[members]
+    volume = log_determinant(root) - np.log(variance).sum()
+    return Subset(members, mode, float(mode.objective + volume / 2 + np.log(prior).sum()))
+
+
+def _promising_moves(problem: Problem, subset: Subset) -> Iterator[tuple[Indices, Floats]]:
+    """Sets of columns to flip, boldest first, each with a guess at the effects afterwards."""
+    members, mode = subset.members, subset.mode
+    # The fit follows the likelihood's curvature; the volume follows that of z, which is 1.
+    sites = make_sites(problem, mode.predictor, mode.slope, mode.curvature)
+    fit = scan(problem, sites, members, problem.offset)
+    unit = Sites(np.ones(problem.n_rows), sites.shifts, problem.squared_norms)
+    volume = scan(problem, unit, members, problem.offset)
+    gains = fit.prior_gains + (fit.scores**2 / fit.pivots - np.log(np.abs(volume.pivots))) / 2
+    guess, rows = fit.conditional_moments()[0], fit.member_rows()
+
+    def move(flips: Indices) -> tuple[Indices, Floats]:
+        entering = flips[fit.pivots[flips] > 0]
+        effects = guess.copy()
+        effects[members] -= rows[:, entering] @ guess[entering]
+        return flips, effects
+
+    ranked = np.argsort(-gains)
+    count = min(int((gains > 0).sum()), max(len(members), 4))
+    while count > 1:
+        yield move(ranked[:count])
+        count //= 2
+    for column in ranked[:LONG_SHOTS]:
+        if gains[column] > WORST_PREDICTED_GAIN:
+            yield move(np.array([column]))
+
+    first, second = members[:, None], np.arange(problem.n_columns)
+    pair_gains = fit.prior_gains[first] + fit.prior_gains
+    pair_gains += fit.pair_terms(first, second, rows)[0]
+    pair_gains -= volume.pair_terms(first, second, volume.member_rows())[1]
+    pair_gains[np.arange(len(members)), members] = -np.inf
+    hopeful = np.flatnonzero(pair_gains > WORST_PREDICTED_GAIN)
+    for best in hopeful[np.argsort(-pair_gains.flat[hopeful])[:LONG_SHOTS]]:
+        row, column = divmod(best, problem.n_columns)
+        yield move(np.array([members[row], column]))

@@ -1,0 +1,121 @@
+"""One stretch of a Markov walk: lay out the arrays, run the compiled moves, collect the sums."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Flags, Floats, Indices
+from pymc_sparsevb.selection.engine import Scan, Sites, fit_submodel, scan
+from pymc_sparsevb.selection.moves import SPARE_MEMBERS, Members, Schedule, State, Tally, Target, walk
+from pymc_sparsevb.selection.problem import Draws, Problem
+
+
+@dataclass(frozen=True)
+class Position:
+    """A point of the posterior. An excluded column's effect is zero."""
+
+    included: Flags
+    effects: Floats
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Where a walker ended, and its averages on the way there (see `Tally` for the rows)."""
+
+    end: Position
+    effect_moments: Floats
+    row_moments: Floats
+    acceptance: float
+    n_records: int
+    records: Draws
+
+
+def advance(
+    problem: Problem,
+    sites: Sites,
+    schedule: Schedule,
+    start: Position,
+    rng: np.random.Generator,
+    *,
+    iterations: int,
+    n_records: int,
+    stop: Flags,
+) -> Stretch:
+    """Walk for `iterations`, recording `n_records` evenly spaced states."""
+    precision = 1 / problem.slab_variance
+    target = Target(
+        problem.columns,
+        problem.likelihood.signs,
+        problem.likelihood.spline,
+        precision,
+        precision * problem.slab_mean,
+        problem.entry_log_odds,
+        sites.weights,
+        sites.shifts,
+        sites.squared_norms,
+    )
+    state = _lay_out(problem, sites, schedule.loose, start)
+    room = n_records * (len(state.members.indices) + int(schedule.loose.sum()))
+    tally = Tally(
+        effect_sums=np.zeros((3, problem.n_columns)),
+        row_sums=np.zeros((4, problem.n_rows)),
+        acceptance=np.zeros(1),
+        ends=np.zeros(n_records + 1, np.intp),
+        record_columns=np.empty(room, np.intp),
+        record_effects=np.empty(room),
+    )
+    walk(target, schedule, state, tally, iterations, stop, rng)
+
+    used = slice(tally.ends[-1])
+    draw = np.repeat(np.arange(n_records), np.diff(tally.ends))
+    return Stretch(
+        end=Position(state.included, state.effects),
+        effect_moments=tally.effect_sums / iterations,
+        row_moments=tally.row_sums / iterations,
+        acceptance=tally.acceptance[0] / iterations,
+        n_records=n_records,
+        records=Draws(draw, tally.record_columns[used].copy(), tally.record_effects[used].copy()),
+    )
+
+
+def scan_position(problem: Problem, sites: Sites, loose: Flags, position: Position) -> Scan:
+    """Every column's prospects under the sites, given the loose columns' effects."""
+    members, base = _split(problem, loose, position)
+    result = scan(problem, sites, members, base)
+    # A loose column is scored as if it were out, so its own part comes out of the base.
+    held = np.flatnonzero(position.included & loose)
+    from_data = result.pivots[held] - 1 / problem.slab_variance[held]
+    result.scores[held] += from_data * position.effects[held]
+    return result
+
+
+def _split(problem: Problem, loose: Flags, position: Position) -> tuple[Indices, Floats]:
+    """The members, and the rest of the predictor."""
+    held = np.flatnonzero(position.included & loose)
+    base = problem.offset + position.effects[held] @ problem.columns[held]
+    return np.flatnonzero(position.included & ~loose), base
+
+
+def _lay_out(problem: Problem, sites: Sites, loose: Flags, position: Position) -> State:
+    indices, base = _split(problem, loose, position)
+    submodel, count = fit_submodel(problem, sites, indices, base), len(indices)
+    # A posterior's size varies like a Poisson count, so only a walker in warm-up fills this.
+    room = min(2 * count + 59, int((~loose).sum())) + SPARE_MEMBERS
+
+    def members() -> Members:
+        spare = Members(
+            np.array([count]), np.empty(room, np.intp), *np.empty((2, room)), np.empty((room, room))
+        )
+        spare.indices[:count], spare.effects[:count] = indices, position.effects[indices]
+        spare.mean[:count], spare.root[:count, :count] = submodel.mean, submodel.root
+        return spare
+
+    return State(
+        included=position.included.copy(),
+        effects=position.effects.copy(),
+        base=base,
+        members=members(),
+        accepted=members(),
+        row_work=np.empty((2, problem.n_rows)),
+        member_work=np.empty((4, room)),
+    )
