@@ -32,6 +32,7 @@ class Calibration:
     marginals: Marginals
     draws: Draws
     errors: Floats
+    corrections: list[str]
     iterations: int
     converged: bool
 
@@ -83,6 +84,7 @@ def calibrate(
         _smooth(_average(stretches), team.scanned_moments(), iterations, problem),
         _pick_draws(stretches, n_records, n_draws, rng),
         monte_carlo_errors(stretches),
+        team.corrections,
         iterations,
         converged,
     )

@@ -12,6 +12,7 @@ With G = X'X, W = diag(w), Omega = w w' + diag(w (1 - w)) and a N(m0, V) slab, a
 q(beta_j) stays at its prior for the columns outside the `active` set.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,7 +22,7 @@ from scipy.special import expit, rel_entr
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.selection.compiled import kernel
 from pymc_sparsevb.selection.covariance import Covariance, dense_covariance, low_rank_covariance
-from pymc_sparsevb.selection.problem import Draws, Marginals, Problem, Report
+from pymc_sparsevb.selection.problem import Draws, Marginals, Problem
 
 MAX_SWEEPS = 10_000
 
@@ -57,28 +58,25 @@ class Approximation:
 
 @dataclass(frozen=True)
 class Optimum:
+    """The best approximation so far, and the bound after each step on the way to it."""
+
     approximation: Approximation
     bounds: Floats
     converged: bool
 
 
-def fit_published(problem: Problem, report: Report, *, diagonal: bool = False) -> Optimum:
+def published_steps(problem: Problem, *, diagonal: bool = False) -> Iterator[Optimum]:
     """The published iteration, with its start, order, active set and stopping rule."""
     inclusion, mean = problem.prior_inclusion, problem.slab_mean
     latent = expected_latent(problem, inclusion * mean)[1]
-    active, bounds, converged = None, [], False
-    try:
-        while not converged and len(bounds) < MAX_SWEEPS:
-            active = activate(problem, np.flatnonzero(inclusion > 1e-10), active)
-            current = sweep(problem, active, inclusion, latent, diagonal=diagonal)
-            converged = settled(mean, current.mean) and settled(inclusion, current.inclusion)
-            inclusion, mean, latent = current.inclusion, current.mean, current.latent
-            bounds.append(current.bound)
-            report("Coordinate ascent", len(bounds), None)
-    except KeyboardInterrupt:
-        if not bounds:
-            raise
-    return Optimum(current, np.array(bounds), converged)
+    active, bounds, converged = None, np.empty(0), False
+    while not converged and len(bounds) < MAX_SWEEPS:
+        active = activate(problem, np.flatnonzero(inclusion > 1e-10), active)
+        current = sweep(problem, active, inclusion, latent, diagonal=diagonal)
+        converged = settled(mean, current.mean) and settled(inclusion, current.inclusion)
+        inclusion, mean, latent = current.inclusion, current.mean, current.latent
+        bounds = np.append(bounds, current.bound)
+        yield Optimum(current, bounds, converged)
 
 
 def settled(old: Floats, new: Floats, tolerance: float = 1e-4) -> bool:

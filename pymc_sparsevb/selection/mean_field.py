@@ -1,14 +1,18 @@
 """The mean-field approximation at the best bound that a search can find."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 import numpy as np
 
-from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.arrays import Flags, Floats
 from pymc_sparsevb.selection.cavi import (
     MAX_SWEEPS,
     ActiveSet,
     Optimum,
     activate,
     diagonal_precision,
+    published_steps,
     settled,
     sweep,
 )
@@ -16,41 +20,62 @@ from pymc_sparsevb.selection.mode import find_mode
 from pymc_sparsevb.selection.problem import Problem, Report
 from pymc_sparsevb.selection.search import search_subsets
 
+# The published start is dense, so it is tried only where it costs about this many
+# multiplications a sweep, or little more than the search's own optimum did.
+CHEAP_SWEEP = 2e7
+PUBLISHED_SWEEPS = 15
 
-def fit_mean_field(problem: Problem, report: Report) -> Optimum:
-    """Search among 0/1 inclusion flags, then ascend from the best. The bound never falls."""
-    path = search_subsets(problem, np.flatnonzero(problem.prior_inclusion == 1), report)
+
+def mean_field_steps(problem: Problem, report: Report) -> Iterator[Optimum]:
+    """Ascend from a search among 0/1 flags, then from the published start. Yields the best yet."""
+    for best in _search_and_ascend(problem, problem.prior_inclusion == 1, report):
+        yield best
+    spent = _sweep_cost(problem, len(best.approximation.active.indices))
+    if _sweep_cost(problem, problem.n_columns) > max(CHEAP_SWEEP, 4 * spent):
+        return
+    for rival in _from_published_start(problem, report):
+        # A converged state wins a tie that only rounding separates.
+        best = max(best, rival, key=lambda optimum: optimum.bounds[-1] + 1e-8 * optimum.converged)
+        yield best
+
+
+def _sweep_cost(problem: Problem, n_active: int) -> int:
+    return problem.n_rows * n_active * min(problem.n_rows, n_active)
+
+
+def _from_published_start(problem: Problem, report: Report) -> Iterator[Optimum]:
+    # The first sweeps choose the columns. The many that follow only crawl towards the optimum.
+    for start in islice(published_steps(problem), PUBLISHED_SWEEPS):
+        yield start
+    q = start.approximation
+    for optimum in _ascend(problem, q.inclusion, q.mean, start.bounds):
+        yield optimum
+    yield from _search_and_ascend(problem, optimum.approximation.inclusion > 0.5, report)
+
+
+def _search_and_ascend(problem: Problem, start: Flags, report: Report) -> Iterator[Optimum]:
+    path = search_subsets(problem, np.flatnonzero(start), report)
     inclusion, mean = np.zeros(problem.n_columns), problem.slab_mean.copy()
     inclusion[path[-1].members], mean[path[-1].members] = 1.0, path[-1].mode.point
-    return ascend(problem, inclusion, mean, [subset.bound for subset in path], report)
+    return _ascend(problem, inclusion, mean, np.array([subset.bound for subset in path]))
 
 
-def ascend(
-    problem: Problem, inclusion: Floats, mean: Floats, bounds: list[float], report: Report
-) -> Optimum:
+def _ascend(problem: Problem, inclusion: Floats, mean: Floats, bounds: Floats) -> Iterator[Optimum]:
     """Closed-form sweeps, each after Newton steps on mu in place of the slow turns of mu and z."""
     # Leaving q(beta_j) at its prior costs the bound about (w_j * reach_j)^2 / 4.
     reach = (problem.slab_variance + problem.slab_mean**2) * problem.squared_norms
-    matters = inclusion > 0
-    active, current, converged = None, None, False
-    try:
-        while not converged and len(bounds) < MAX_SWEEPS:
-            matters |= inclusion * reach > 1e-4
-            active = activate(problem, np.flatnonzero(matters), active)
-            latent = _best_latent(problem, active, inclusion, mean)
-            current = sweep(problem, active, inclusion, latent)
-            converged = (
-                current.bound - bounds[-1] < 1e-6
-                and settled(inclusion, current.inclusion)
-            )
-            inclusion, mean = current.inclusion, current.mean
-            bounds = [*bounds, current.bound]
-            report("Coordinate ascent", len(bounds), None)
-    except KeyboardInterrupt:
-        if current is None:
-            raise
-    assert current is not None
-    return Optimum(current, np.array(bounds), converged)
+    # The set only grows, so that no step can lower the bound.
+    matters = inclusion > 1e-10
+    active, converged = None, False
+    while not converged and len(bounds) < MAX_SWEEPS:
+        matters |= inclusion * reach > 1e-4
+        active = activate(problem, np.flatnonzero(matters), active)
+        latent = _best_latent(problem, active, inclusion, mean)
+        current = sweep(problem, active, inclusion, latent)
+        converged = current.bound - bounds[-1] < 1e-6 and settled(inclusion, current.inclusion)
+        inclusion, mean = current.inclusion, current.mean
+        bounds = np.append(bounds, current.bound)
+        yield Optimum(current, bounds, converged)
 
 
 def _best_latent(problem: Problem, active: ActiveSet, inclusion: Floats, mean: Floats) -> Floats:

@@ -75,6 +75,18 @@ class Team:
         """Whether a likely model has a likely rival that single flips reach only with difficulty."""
         return any(np.abs(log_odds).min() < 3 for log_odds in self.pairs.values())
 
+    @property
+    def corrections(self) -> list[str]:
+        """The kinds of move in use, in words."""
+        used = {
+            "moment-matched sites": True,
+            "exact flips": self.problem.selectable.any(),
+            "exact pair flips": self.pairs,
+            "exact Hamiltonian moves": not self.loose.all(),
+            "exact single-column moves": self.loose.any(),
+        }
+        return [name for name, is_used in used.items() if is_used]
+
     def scanned_moments(self) -> Floats:
         """Under the sites: each inclusion probability, and E effect and E effect^2 if included."""
         inclusion = self.scan_sums[0]

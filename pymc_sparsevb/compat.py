@@ -1,0 +1,59 @@
+"""Every difference between PyMC 5 (PyTensor 2, ArviZ 0) and PyMC 6 (PyTensor 3, ArviZ 1)."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pymc as pm
+import xarray as xr
+
+PYMC_5 = pm.__version__.startswith("5.")
+
+# Whatever pm.sample returns: arviz.InferenceData on PyMC 5, xarray.DataTree on PyMC 6.
+Result = Any
+
+# PyTensor's classes of operation, by name, because neither version has them all.
+IDENTITY_OPS = {
+    "Assert",
+    "CheckAndRaise",
+    "CheckParameterValue",
+    "DeepCopyOp",
+    "ScalarFromTensor",
+    "SpecifyShape",
+    "TensorFromScalar",
+    "TensorFromXTensor",
+    "ViewOp",
+    "XTensorFromTensor",
+}
+REARRANGING_OPS = {
+    "AdvancedSubtensor",
+    "AdvancedSubtensor1",
+    "Alloc",
+    "ExtractDiag",
+    "JoinDims",
+    "Repeat",
+    "Reshape",
+    "Split",
+    "SplitDims",
+    "Subtensor",
+}
+ASSIGNING_OPS = {"AdvancedIncSubtensor", "AdvancedIncSubtensor1", "IncSubtensor"}
+
+
+def join_arguments(op: Any, inputs: Sequence[Any]) -> tuple[int, Sequence[Any]]:
+    """The axis and the pieces of a Join, given the interpreted inputs."""
+    return (int(inputs[0].array), inputs[1:]) if PYMC_5 else (op.axis, inputs)
+
+
+def make_result(groups: Mapping[str, xr.Dataset], attrs: Mapping[str, Any]) -> Result:
+    if PYMC_5:
+        import arviz as az
+
+        return az.InferenceData(attrs=dict(attrs), **groups)
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})
+
+
+def get_group(result: Result, name: str) -> xr.Dataset | None:
+    if name not in result:
+        return None
+    group = result[name]
+    return group.to_dataset() if isinstance(group, xr.DataTree) else group

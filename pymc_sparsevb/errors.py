@@ -1,0 +1,18 @@
+"""What the package raises and warns about."""
+
+from collections.abc import Iterable
+
+
+class UnsupportedModelError(ValueError):
+    """The model is valid PyMC, but can't be fitted here exactly as it was declared."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit stopped before it met its own test of convergence."""
+
+
+def quoted(names: Iterable[object], limit: int = 6) -> str:
+    """Names for a message: 'a', 'b' and 3 more."""
+    shown = [repr(name) for name in names]
+    more = f" and {len(shown) - limit} more" if len(shown) > limit else ""
+    return ", ".join(shown[:limit]) + more

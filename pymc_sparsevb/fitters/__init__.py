@@ -1,0 +1,1 @@
+"""The entry points: each reads a model, solves it and packages the answer."""

@@ -1,0 +1,150 @@
+"""Variational Bayes for spike-and-slab regression."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_sparsevb.compat import Result
+from pymc_sparsevb.errors import ConvergenceWarning, quoted
+from pymc_sparsevb.fitters.run import Seed, package, start_run
+from pymc_sparsevb.reading.regression import Regression, read_regression
+from pymc_sparsevb.results.groups import coefficient_dataset, selection_dataset
+from pymc_sparsevb.selection.problem import Report
+
+if TYPE_CHECKING:
+    from pymc_sparsevb.selection.cavi import Optimum
+
+Method = Literal["calibrated", "mean-field", "paper"]
+
+
+def fit_mfvb(
+    method: Method = "calibrated",
+    diagonal: bool = False,
+    *,
+    model: pm.Model | None = None,
+    draws: int = 500,
+    chains: int | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    var_names: Sequence[str] | None = None,
+    cores: int | None = None,
+) -> Result:
+    """Fit a spike-and-slab probit regression, in place of ``pm.sample``.
+
+    The model may be any spelling of::
+
+        y_i ~ Bernoulli(Phi(offset_i + sum_j X_ij gamma_j beta_j))
+        gamma_j ~ Bernoulli(rho_j),    beta_j ~ Normal(m_j, s_j)
+
+    with or without Normal terms outside the mask, such as an intercept.
+
+    Parameters
+    ----------
+    method
+        ``"calibrated"`` corrects the mean-field optimum until it agrees with the exact posterior.
+        ``"mean-field"`` stops at that optimum, which is overconfident. ``"paper"`` is the
+        iteration of Fasano and Rebaudo, which often ends in a far worse one.
+    diagonal
+        For ``"paper"`` only: its shortcut for very many columns, which leaves the covariances
+        between coefficients out of the update of the inclusion probabilities.
+    model
+        Defaults to the model in context.
+    draws, chains
+        Draws in each chain, and the number of chains (4 by default). With ``draws=0`` the
+        result has no ``posterior`` group.
+    random_seed
+        The same seed gives the same result, for any ``cores``.
+    progressbar
+        Whether to show progress once the fit has taken a second.
+    var_names
+        The free variables and Deterministics to store. By default, all.
+    cores
+        The number of threads. By default, the number of processors, up to 4.
+
+    Returns
+    -------
+    InferenceData or DataTree
+        What ``pm.sample`` would return, with the further groups ``selection`` and
+        ``variational``. Ctrl-C returns what is finished, marked as not converged.
+
+    Raises
+    ------
+    UnsupportedModelError
+        If the model can't be fitted exactly as it was declared.
+    """
+    if method not in get_args(Method):
+        raise ValueError(f"method must be one of {quoted(get_args(Method))}, not {method!r}.")
+    if diagonal and method != "paper":
+        raise ValueError(f'diagonal=True is for method="paper"; method="{method}" has no use for it.')
+    # Imported here so that importing the package doesn't load Numba.
+    from pymc_sparsevb.selection.calibration import calibrate
+    from pymc_sparsevb.selection.cavi import draw_effects, published_steps
+    from pymc_sparsevb.selection.mean_field import mean_field_steps
+
+    with start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run:
+        regression = read_regression(run.model)
+        problem, n_draws = regression.problem, run.chains * run.draws
+        if method == "paper":
+            steps = published_steps(problem, diagonal=diagonal)
+        else:
+            steps = mean_field_steps(problem, run.report)
+        optimum = _finish(steps, run.report, is_the_answer=method != "calibrated")
+
+        attrs: dict[str, Any] = {"method": method, "diagonal": int(diagonal)}
+        if method == "calibrated":
+            fit = calibrate(problem, optimum.approximation, n_draws, run.rng, run.pool, run.report)
+            effects, converged = fit.draws, fit.converged
+            selection = selection_dataset(regression, fit.marginals, pip_mcse=fit.errors[0])
+            attrs |= {
+                "corrections": ", ".join(fit.corrections),
+                "iterations": fit.iterations,
+                "largest_pip_mcse": float(fit.errors[0].max()),
+                "largest_mean_mcse_in_sds": float(fit.errors[1].max()),
+            }
+        else:
+            effects = draw_effects(optimum.approximation, n_draws, run.rng)
+            converged = optimum.converged
+            selection = selection_dataset(regression, optimum.approximation.marginals)
+            attrs |= {"corrections": "none", "iterations": len(optimum.bounds)}
+        groups = {"selection": selection, "variational": _variational(regression, optimum)}
+        result = package(run, regression, effects, groups, attrs | {"converged": int(converged)})
+
+    if not converged:
+        warnings.warn(_shortfall(attrs), ConvergenceWarning, stacklevel=2)
+    return result
+
+
+def _finish(steps: Iterator["Optimum"], report: Report, *, is_the_answer: bool) -> "Optimum":
+    """The last step. After Ctrl-C, the last finished one, if that is what the user asked for."""
+    optimum = next(steps)
+    try:
+        for sweeps, optimum in enumerate(steps, start=2):  # noqa: B007
+            report("Coordinate ascent", sweeps, None)
+    except KeyboardInterrupt:
+        if not is_the_answer:
+            raise
+        return replace(optimum, converged=False)
+    return optimum
+
+
+def _variational(regression: Regression, optimum: "Optimum") -> xr.Dataset:
+    q = optimum.approximation
+    arrays = {"inclusion": q.inclusion, "mean": q.mean, "sd": np.sqrt(q.variance)}
+    dataset = coefficient_dataset(regression, arrays)
+    return dataset.assign(elbo=("step", optimum.bounds), converged=optimum.converged)
+
+
+def _shortfall(attrs: dict[str, Any]) -> str:
+    message = f"fit_mfvb stopped after {attrs['iterations']} iterations without converging."
+    if "largest_pip_mcse" in attrs:
+        message += (
+            f" The Monte Carlo errors reach {attrs['largest_pip_mcse']:.2g} for an inclusion "
+            f"probability and {attrs['largest_mean_mcse_in_sds']:.2g} sds for a mean, and may be "
+            "understated. Compare fits from several seeds, or ask for more draws."
+        )
+    return message

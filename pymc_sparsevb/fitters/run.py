@@ -1,0 +1,136 @@
+"""What all fitters share: the keywords of pm.sample, threads, progress and the result's stamp."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from threadpoolctl import ThreadpoolController
+
+from pymc_sparsevb.compat import Result, make_result
+from pymc_sparsevb.errors import quoted
+from pymc_sparsevb.fitters.progress import progress_bar
+from pymc_sparsevb.reading.regression import Regression
+from pymc_sparsevb.results.groups import FORMAT_VERSION, data_groups, model_dataset
+from pymc_sparsevb.results.posterior import posterior_arrays
+from pymc_sparsevb.selection.problem import Draws, Report
+from pymc_sparsevb.version import __version__
+
+Seed = int | Sequence[int] | np.random.Generator | np.random.RandomState | None
+
+
+@dataclass(frozen=True)
+class Run:
+    """One call of a fitter."""
+
+    model: pm.Model
+    chains: int
+    draws: int
+    names: list[str]
+    seed: int
+    rng: np.random.Generator
+    pool: Executor
+    report: Report
+    started: float
+
+
+@contextmanager
+def start_run(
+    model: pm.Model | None,
+    draws: int,
+    chains: int | None,
+    random_seed: Seed,
+    progressbar: bool,
+    var_names: Sequence[str] | None,
+    cores: int | None,
+) -> Iterator[Run]:
+    """Check the keywords, then hold the threads and the progress bar while the fitter works."""
+    started = time.perf_counter()
+    model = pm.modelcontext(model)
+    draws = whole_number("draws", draws, least=0)
+    chains = whole_number("chains", 4 if chains is None else chains, least=1)
+    cores = whole_number("cores", min(os.cpu_count() or 1, 4) if cores is None else cores, least=1)
+    names = _stored_names(model, var_names)
+    seed = _as_integer(random_seed)
+    # Most of a large result is prior draws, and SFC64 makes them fastest.
+    rng = np.random.Generator(np.random.SFC64(seed))
+    # One BLAS thread is faster at these sizes, and gives the same numbers for any `cores`.
+    with (
+        _thread_pools().limit(limits=1, user_api="blas"),
+        ThreadPoolExecutor(cores) as pool,
+        progress_bar(bool(progressbar)) as report,
+    ):
+        yield Run(model, chains, draws, names, seed, rng, pool, report, started)
+
+
+def whole_number(name: str, value: object, *, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, but it is {value!r}.")
+    return int(value)
+
+
+def package(
+    run: Run,
+    regression: Regression,
+    effects: Draws,
+    groups: Mapping[str, xr.Dataset],
+    attrs: Mapping[str, Any],
+) -> Result:
+    """The result: the posterior, the fitter's own groups and the data, all with the same attrs."""
+    groups = {**groups, **data_groups(run.model, regression)}
+    if run.draws:
+        shape = (run.chains, run.draws)
+        arrays = posterior_arrays(regression, effects, run.names, shape, run.rng, run.pool)
+        groups = {"posterior": model_dataset(run.model, arrays, ("chain", "draw")), **groups}
+    attrs = {
+        "created_at": datetime.now(UTC).isoformat(),
+        "inference_library": "pymc_sparsevb",
+        "inference_library_version": __version__,
+        "format_version": FORMAT_VERSION,
+        "random_seed": run.seed,
+        "sampling_time": time.perf_counter() - run.started,
+        **attrs,
+    }
+    for group in groups.values():
+        group.attrs.update(attrs)
+    return make_result(groups, attrs)
+
+
+def _stored_names(model: pm.Model, var_names: Sequence[str] | None) -> list[str]:
+    names = [variable.name for variable in (*model.free_RVs, *model.deterministics)]
+    if var_names is None:
+        return names
+    wanted = [var_names] if isinstance(var_names, str) else list(var_names)
+    if unknown := [name for name in wanted if name not in names]:
+        raise ValueError(
+            f"var_names has {quoted(unknown)}, but the model's free variables and "
+            f"Deterministics are {quoted(names, limit=20)}."
+        )
+    return [name for name in names if name in wanted]
+
+
+def _as_integer(seed: Seed) -> int:
+    """A seed that netCDF can store, and that repeats the fit."""
+    if isinstance(seed, Integral) and 0 <= int(seed) < 2**63:
+        return int(seed)
+    try:
+        return int(np.random.default_rng(seed).integers(2**63))
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"random_seed must be a non-negative integer or a NumPy Generator, not {seed!r}."
+        ) from None
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Finding the loaded libraries takes longer than a small fit, so it is done once."""
+    return ThreadpoolController()

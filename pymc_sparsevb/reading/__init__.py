@@ -1,0 +1,1 @@
+"""From a PyMC model to a problem. The only code that inspects PyTensor graphs."""

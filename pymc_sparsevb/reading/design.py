@@ -1,0 +1,175 @@
+"""Turn the form of a linear predictor into a design matrix: one column for each coefficient."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
+from pymc_sparsevb.errors import UnsupportedModelError, quoted
+from pymc_sparsevb.reading.forms import ABSENT, Form, Terms, centre_code, product
+from pymc_sparsevb.reading.priors import Priors, locate
+
+ADVICE = "Give each coefficient at most one indicator of its own, as in X @ (gamma * beta)."
+
+
+@dataclass(frozen=True)
+class Design:
+    """predictor = offset + sum_j columns[j] * gamma[indicator_j] * (shift_j + scale_j * beta[slab_j]).
+
+    Masked columns come first, and a column outside the mask has the indicator ABSENT.
+    """
+
+    columns: Floats
+    offset: Floats
+    indicator: Indices
+    slab: Indices
+    scale: Floats
+    shift: Floats
+
+
+@dataclass(frozen=True)
+class _Table:
+    """Terms that are the same in every row: scale * column * indicator * slab."""
+
+    indicator: Indices
+    slab: Indices
+    scale: Floats
+    columns: Floats
+
+    def take(self, chosen: Array) -> "_Table":
+        return _Table(*(array[chosen] for array in vars(self).values()))
+
+
+def read_design(predictor: Form, priors: Priors) -> Design:
+    (n_rows,) = predictor.shape
+    tables = [_tabulate(part, n_rows) for part in predictor.parts]
+    # With the masked terms first, the usual model's design is copied once and never reordered.
+    tables.sort(key=lambda table: (table.slab < 0).all() * 2 + (table.indicator < 0).all())
+    n_terms = sum(len(table.slab) for table in tables)
+    table = _Table(
+        np.concatenate([table.indicator for table in tables]),
+        np.concatenate([table.slab for table in tables]),
+        np.concatenate([table.scale for table in tables]),
+        np.concatenate([table.columns for table in tables], out=np.empty((n_terms, n_rows))),
+    )
+    table = _merge_repeats(table)
+    coefficients = np.flatnonzero(table.slab >= 0)
+    order = _declared_order(table.indicator[coefficients], table.slab[coefficients], priors)
+    in_place = np.array_equal(coefficients[order], np.arange(len(order)))
+    main = table.take(np.s_[: len(order)] if in_place else coefficients[order])
+    _check_pairing(main, priors)
+    offset, shift = _fold_constants(main, table.take(table.slab < 0), priors)
+    # Undo the rounding of sqrt(2) inside the link, so that beta is its own effect.
+    scale = np.where(np.abs(np.abs(main.scale) - 1) < 1e-7, np.sign(main.scale), main.scale)
+    return Design(main.columns, offset, main.indicator, main.slab, scale, shift)
+
+
+def _declared_order(indicator: Indices, slab: Indices, priors: Priors) -> Indices:
+    """The entries of variables that are masked, even in part, and then those of the others."""
+    variable = np.searchsorted([variable.start for variable in priors.slabs], slab, side="right")
+    return np.lexsort((slab, ~np.isin(variable, variable[indicator >= 0])))
+
+
+def _tabulate(terms: Terms, n_rows: int) -> _Table:
+    """Factors that differ between rows are data; the others are part of the effect."""
+    # One row can't show what differs between rows, so there the array with most axes is the data.
+    data_rank = max([1, *(factor.rank for factor in terms.factors)]) if n_rows == 1 else np.inf
+    same_variables = len(terms.indicator) == len(terms.slab) == 1
+    data, scales = [], [np.ones((1, terms.count))]
+    for factor in terms.factors:
+        is_scale = len(factor.values) == 1 and factor.rank < data_rank
+        (scales if is_scale and (same_variables or factor.values.size == 1) else data).append(factor.values)
+    values, scale = product(data), product(scales)[0]
+    if len(terms.alive) > 1 or not same_variables:
+        values = np.where(terms.alive, values, 0.0)
+    values = np.broadcast_to(values, (n_rows, terms.count))
+
+    if same_variables:
+        row = (terms.indicator[0], terms.slab[0], scale, terms.alive.any(axis=0))
+        indicator, slab, scale, alive = np.broadcast_arrays(*row)
+        table = _Table(indicator, slab, scale, values.T)
+        return table if alive.all() else table.take(alive)
+
+    # Rows name different variables, as in beta[group]: give each variable a column.
+    indicator, slab, alive, _ = np.broadcast_arrays(*terms.arrays[:3], values)
+    first, which = _distinct(indicator[alive], slab[alive])
+    columns = np.zeros((len(first), n_rows))
+    np.add.at(columns, (which, np.nonzero(alive)[0]), values[alive])
+    return _Table(indicator[alive][first], slab[alive][first], np.full(len(first), scale[0]), columns)
+
+
+def _distinct(indicator: Indices, slab: Indices) -> tuple[Indices, Indices]:
+    """The first term with each pair of variables, and each term's place among those."""
+    keys = (indicator.astype(np.int64) << 32) + slab
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+
+def _merge_repeats(table: _Table) -> _Table:
+    """Add up the terms that share their variables, and drop those that cancel."""
+    variable = np.flatnonzero(table.slab >= 0)
+    if len(np.unique(table.slab[variable])) == len(variable):
+        return table
+    first, which = _distinct(table.indicator, table.slab)
+    totals = np.zeros((len(first), table.columns.shape[1]))
+    np.add.at(totals, which, table.columns * table.scale[:, None])
+    merged = table.take(first)
+    ratio, proportional = _ratios(totals, merged.columns)
+    fallback = np.where(merged.scale == 0, 1.0, merged.scale)
+    merged.columns[~proportional] = (totals / fallback[:, None])[~proportional]
+    merged.scale[:] = np.where(proportional, ratio, fallback)
+    vanishes = ~totals.any(axis=1)
+    has_other = np.isin(merged.slab, merged.slab[~vanishes | (merged.indicator >= 0)])
+    elsewhere = np.isin(merged.slab, merged.slab[~vanishes])
+    return merged.take(~(vanishes & np.where(merged.indicator >= 0, elsewhere, has_other)))
+
+
+def _ratios(rows: Floats, bases: Floats) -> tuple[Floats, Flags]:
+    """The multiple of each base that is nearest to its row, and whether it equals that row."""
+    norms = np.vecdot(bases, bases)
+    ratio = np.divide(np.vecdot(rows, bases), norms, out=np.ones_like(norms), where=norms > 0)
+    error = np.abs(rows - ratio[:, None] * bases).max(axis=1)
+    return ratio, error <= 1e-12 * np.abs(rows).max(axis=1)
+
+
+def _check_pairing(table: _Table, priors: Priors) -> None:
+    if not len(table.slab):
+        raise UnsupportedModelError(f"The predictor has no Normal coefficient. {ADVICE}")
+    slabs, counts = np.unique(table.slab, return_counts=True)
+    if counts.max() > 1:
+        slab = slabs[counts.argmax()]
+        masks = {locate(priors.indicators, k).name for k in table.indicator[table.slab == slab] if k >= 0}
+        raise UnsupportedModelError(
+            f"An entry of {locate(priors.slabs, slab).name!r} is not simply switched off by a 0 in "
+            f"{quoted(sorted(masks))}: it has several indicators, or an effect when its indicator "
+            f"is 0. {ADVICE}"
+        )
+    indicators, counts = np.unique(table.indicator[table.indicator >= 0], return_counts=True)
+    if counts.max(initial=0) > 1:
+        name = locate(priors.indicators, indicators[counts.argmax()]).name
+        raise UnsupportedModelError(
+            f"One entry of {name!r} switches {counts.max()} coefficients together. {ADVICE}"
+        )
+
+
+def _fold_constants(main: _Table, constants: _Table, priors: Priors) -> tuple[Floats, Floats]:
+    """The offset, and the part of each effect that doesn't come from its slab."""
+    # The extra last entry answers for ABSENT.
+    by_indicator = np.full(len(priors.probability) + 1, ABSENT)
+    by_slab = np.full(len(priors.sd) + 1, ABSENT)
+    masked = main.indicator >= 0
+    by_indicator[main.indicator[masked]] = np.flatnonzero(masked)
+    by_slab[main.slab[~masked]] = np.flatnonzero(~masked)
+    switched = constants.indicator >= 0
+    host = np.where(switched, by_indicator[constants.indicator], by_slab[centre_code(constants.slab)])
+
+    ratio, proportional = _ratios(constants.columns, main.columns[host])
+    folds = proportional & (host >= 0)
+    stray = switched & ~folds & (constants.scale != 0) & constants.columns.any(axis=1)
+    if stray.any():
+        name = locate(priors.indicators, constants.indicator[stray][0]).name
+        raise UnsupportedModelError(
+            f"{name!r} switches a fixed term of the predictor, with no Normal coefficient of "
+            f"its own. {ADVICE}"
+        )
+    shift = np.bincount(host[folds], (ratio * constants.scale)[folds], len(main.slab))
+    return constants.scale[~folds] @ constants.columns[~folds], shift.astype(float)

@@ -1,0 +1,114 @@
+"""Run a PyTensor graph in NumPy, node by node, so that nothing is compiled."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import scipy.special
+from pytensor.compile import SharedVariable
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+
+from pymc_sparsevb.arrays import Array
+from pymc_sparsevb.compat import IDENTITY_OPS
+
+Values = dict[Variable, Any]
+
+
+def propagate(
+    outputs: Sequence[Variable],
+    values: Values,
+    apply: Callable[[Apply, list[Any]], Sequence[Any]],
+    wrap: Callable[[Any], Any],
+) -> list[Any]:
+    """Fill `values` for all ancestors of `outputs`, going inside inner graphs.
+
+    `apply` gives a node's outputs from its inputs, and `wrap` a leaf's value from its data.
+    """
+
+    def value_of(variable: Any) -> Any:
+        if variable not in values:
+            shared = isinstance(variable, SharedVariable)
+            values[variable] = wrap(variable.get_value(borrow=True) if shared else variable.data)
+        return values[variable]
+
+    for node in toposort(outputs, blockers=list(values)):
+        inputs = [value_of(variable) for variable in node.inputs]
+        results: Sequence[Any]
+        if type(node.op).__name__ in IDENTITY_OPS:
+            results = inputs[:1]
+        elif isinstance(node.op, OpFromGraph):
+            inner = dict(zip(node.op.inner_inputs, inputs, strict=True))
+            results = propagate(node.op.inner_outputs, inner, apply, wrap)
+        else:
+            results = apply(node, inputs)
+        values.update(zip(node.outputs, results, strict=True))
+    return [value_of(variable) for variable in outputs]
+
+
+def evaluate(outputs: Sequence[Variable], given: Mapping[Variable, Any]) -> list[Array]:
+    """The outputs' values, with `pm.Data` at its current value."""
+    return propagate(outputs, dict(given), run_node, lambda data: data)
+
+
+def run_node(node: Apply, inputs: list[Any]) -> list[Any]:
+    op = node.op
+    if isinstance(op, Elemwise):
+        return [run_elementwise(node, inputs)]
+    if isinstance(op, DimShuffle):
+        return [shuffle(np.asarray(inputs[0]), op.new_order)]
+    if isinstance(op, Blockwise):
+        # Blockwise.perform would pick a C implementation for its core, and note it on the node.
+        return list(op._create_node_gufunc(node, impl="py")(*inputs))
+    storage: list[list[Any]] = [[None] for _ in node.outputs]
+    op.perform(node, inputs, storage)
+    return [cell[0] for cell in storage]
+
+
+def run_elementwise(node: Apply, inputs: Sequence[Any]) -> Array:
+    """Inputs may have extra leading axes. Floats are doubles, whatever the graph declares."""
+    scalar_op, dtype = node.op.scalar_op, np.dtype(node.outputs[0].type.dtype)
+    if dtype.kind == "f":
+        dtype = np.dtype(float)
+        inputs = [np.asarray(value, dtype) for value in inputs]
+    with np.errstate(all="ignore"):
+        return np.asarray(_numpy_function(scalar_op)(*inputs), dtype)
+
+
+def shuffle(array: Array, order: Sequence[int | str], trailing: int = 0) -> Array:
+    """A DimShuffle, as a view, which leaves the last `trailing` axes alone."""
+    kept = [axis for axis in order if isinstance(axis, int)]
+    dropped = [axis for axis in range(array.ndim - trailing) if axis not in kept]
+    shape = [array.shape[axis] if isinstance(axis, int) else 1 for axis in order]
+    tail = range(array.ndim - trailing, array.ndim)
+    return array.transpose([*kept, *dropped, *tail]).reshape(shape + [array.shape[k] for k in tail])
+
+
+def _fold(function: Callable[[Array, Array], Array]) -> Callable[..., Array]:
+    return lambda *inputs: reduce(function, inputs)
+
+
+# Operations for which PyTensor names no NumPy function that takes the same arguments.
+FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "Add": _fold(np.add),
+    "Mul": _fold(np.multiply),
+    "Cast": np.asarray,
+    "Identity": np.asarray,
+    "Clip": np.clip,
+    "Second": lambda like, value: np.broadcast_arrays(like, value)[1],
+    "Softplus": lambda value: np.logaddexp(0.0, value),
+    "Log1mexp": lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+}
+
+
+def _numpy_function(scalar_op: Any) -> Callable[..., Array]:
+    if function := FUNCTIONS.get(type(scalar_op).__name__):
+        return function
+    if specification := getattr(scalar_op, "nfunc_spec", None):
+        module, _, name = specification[0].rpartition(".")
+        return getattr(scipy.special if module == "scipy.special" else np, name)
+    return np.vectorize(scalar_op.impl)

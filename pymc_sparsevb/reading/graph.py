@@ -1,0 +1,105 @@
+"""A model's variables as plain tensors, and the checks that concern the model as a whole."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import pymc as pm
+from pytensor.compile.ops import ViewOp
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import DimShuffle
+
+from pymc_sparsevb.compat import IDENTITY_OPS
+from pymc_sparsevb.errors import UnsupportedModelError, quoted
+
+
+@dataclass(frozen=True)
+class ModelGraph:
+    """The variables by name. With `pymc.dims` they are copies, lowered to plain tensors."""
+
+    free: dict[str, Variable]
+    deterministics: dict[str, Variable]
+    response_name: str
+    response: Variable
+    observations: Variable
+
+    def names_behind(self, variables: Iterable[Variable]) -> str:
+        """The free variables that these depend on, for a message."""
+        found = set(ancestors(variables))
+        return quoted(name for name, free in self.free.items() if random_output(free) in found)
+
+
+def read_graph(model: pm.Model) -> ModelGraph:
+    _check_structure(model)
+    (response,) = model.observed_RVs
+    named = [*model.free_RVs, *model.deterministics]
+    outputs = [*named, response, model.rvs_to_values[response]]
+    if any(map(_has_dims, ancestors(outputs))):
+        outputs = _lower(outputs)
+    lowered = dict(zip((variable.name for variable in named), outputs, strict=False))
+    return ModelGraph(
+        free={variable.name: lowered[variable.name] for variable in model.free_RVs},
+        deterministics={variable.name: lowered[variable.name] for variable in model.deterministics},
+        response_name=response.name,
+        response=outputs[-2],
+        observations=outputs[-1],
+    )
+
+
+def _lower(outputs: list[Variable]) -> list[Variable]:
+    """A copy of the graph in which no variable has named dims."""
+    # A Deterministic would keep its dims, and with them the conversions on either side of it.
+    copy = FunctionGraph(outputs=outputs, clone=True)
+    for node in copy.toposort():
+        if isinstance(node.op, ViewOp):
+            copy.replace(node.outputs[0], node.inputs[0])
+    tensors = [output.values if _has_dims(output) else output for output in copy.outputs]
+    return list(rewrite_graph(tensors, include=("lower_xtensor",), clone=True))
+
+
+def _has_dims(variable: Variable) -> bool:
+    return type(variable.type).__name__ == "XTensorType"
+
+
+def random_output(variable: Variable) -> Variable:
+    """The draw behind a random variable, which `pymc.dims` wraps and may transpose."""
+    while type(op := variable.owner.op).__name__ in IDENTITY_OPS or isinstance(op, DimShuffle):
+        variable = variable.owner.inputs[0]
+    return variable
+
+
+def distribution_name(node: Apply) -> str:
+    return getattr(node.op, "_print_name", (type(node.op).__name__,))[0]
+
+
+def _check_structure(model: pm.Model) -> None:
+    observed = [variable.name for variable in model.observed_RVs]
+    if not observed:
+        raise UnsupportedModelError(
+            "The model has no observed variable. "
+            'Give the response its data: pm.Bernoulli("y", p, observed=y).'
+        )
+    if model.potentials:
+        raise UnsupportedModelError(
+            f"The model has the Potential {quoted(v.name for v in model.potentials)}, which "
+            "changes its density in a way that can't be read. Remove it, or use pm.sample."
+        )
+    if len(observed) > 1:
+        raise UnsupportedModelError(
+            f"The model has several observed variables, {quoted(observed)}, and only one is "
+            "supported. Concatenate their rows into one response, or use pm.sample."
+        )
+    operations = (v.owner.op for v in ancestors(model.basic_RVs) if v.owner)
+    if any(type(op).__name__.startswith("Minibatch") for op in operations):
+        raise UnsupportedModelError(
+            f"The likelihood of {observed[0]!r} uses minibatches or total_size. Give it all the "
+            "rows, as arrays or pm.Data, and leave out total_size."
+        )
+    missing = observed[0].removesuffix("_observed")
+    if any(variable.name == f"{missing}_unobserved" for variable in model.free_RVs):
+        raise UnsupportedModelError(
+            f"{missing!r} has missing values, which PyMC turns into free variables. "
+            "Drop those rows from the response and from the design."
+        )

@@ -1,0 +1,1 @@
+"""From a fit to an ArviZ result, and from a result to tables."""

@@ -1,0 +1,104 @@
+"""The groups of a result, as xarray datasets."""
+
+import json
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from pymc.backends.arviz import find_constants
+
+from pymc_sparsevb.arrays import Array, Indices
+from pymc_sparsevb.reading.priors import FreeVariable
+from pymc_sparsevb.reading.regression import Regression
+from pymc_sparsevb.selection.problem import Marginals
+
+FORMAT_VERSION = 1
+LABEL_TYPES = {"str": str, "int": int, "float": float}
+
+
+def model_dataset(
+    model: pm.Model, arrays: Mapping[str, Array], leading: tuple[str, ...] = ()
+) -> xr.Dataset:
+    """Model variables under the dims and coords that pm.sample would give them."""
+    variables, coords = {}, {}
+    for name, array in arrays.items():
+        declared = model.named_vars_to_dims.get(name) or [None] * (np.ndim(array) - len(leading))
+        dims = [*leading, *(dim or f"{name}_dim_{axis}" for axis, dim in enumerate(declared))]
+        variables[name] = (dims, array)
+        for dim, length in zip(dims, np.shape(array), strict=True):
+            if dim not in coords:
+                labels = model.coords.get(dim)
+                coords[dim] = np.arange(length) if labels is None else _coordinate(labels)
+    return xr.Dataset(variables, coords)
+
+
+def _coordinate(labels: tuple[Any, ...]) -> Array:
+    # Tuples, as from a MultiIndex, would become a second axis, and netCDF can't hold them.
+    return np.array(list(map(str, labels)) if labels and isinstance(labels[0], tuple) else labels)
+
+
+def data_groups(model: pm.Model, regression: Regression) -> dict[str, xr.Dataset]:
+    observed = {regression.graph.response_name: regression.observations}
+    groups = {"observed_data": observed, "constant_data": find_constants(model)}
+    return {name: model_dataset(model, arrays) for name, arrays in groups.items() if arrays}
+
+
+def coefficient_dataset(regression: Regression, arrays: Mapping[str, Array]) -> xr.Dataset:
+    """Arrays with one entry for each coefficient. Labels of mixed types are stored as text."""
+    labels = regression.labels
+    mixed = len(set(map(type, labels))) > 1
+    coords = {"coefficient": np.array(list(map(str, labels)) if mixed else labels)}
+    return xr.Dataset({name: ("coefficient", array) for name, array in arrays.items()}, coords)
+
+
+def coefficient_index(selection: xr.Dataset) -> pd.Index:
+    """The labels with their own types again."""
+    pairs = zip(selection["coefficient"].values.tolist(), selection["label_type"].values, strict=True)
+    return pd.Index([LABEL_TYPES[kind](label) for label, kind in pairs], name="coefficient")
+
+
+def layout_dataset(regression: Regression, summary: Mapping[str, Array]) -> xr.Dataset:
+    """A summary, and where each effect is in the posterior: indicator * (shift + scale * slab)."""
+    design, priors = regression.design, regression.priors
+    slab_variable, slab_entry = _places(priors.slabs, design.slab)
+    indicator_variable, indicator_entry = _places(priors.indicators, design.indicator)
+    # A coefficient that is never in, yet has no indicator, was multiplied by zero.
+    silenced = (regression.problem.prior_inclusion == 0) & (design.indicator < 0)
+    arrays = {
+        **summary,
+        "prior_inclusion": regression.problem.prior_inclusion,
+        "label_type": np.array([type(label).__name__ for label in regression.labels]),
+        "slab_variable": slab_variable,
+        "slab_entry": slab_entry,
+        "indicator_variable": indicator_variable,
+        "indicator_entry": indicator_entry,
+        "scale": np.where(silenced, 0.0, design.scale),
+        "shift": design.shift,
+    }
+    sizes = {variable.name: prod(variable.shape) for variable in priors.indicators + priors.slabs}
+    return coefficient_dataset(regression, arrays).assign_attrs(variable_sizes=json.dumps(sizes))
+
+
+def _places(variables: list[FreeVariable], numbers: Indices) -> tuple[Array, Indices]:
+    """Each numbered entry's variable and flat position in it; "" and -1 where there is none."""
+    starts = np.array([-1, *(variable.start for variable in variables)])
+    which = np.searchsorted(starts, numbers, side="right") - 1
+    names = np.array(["", *(variable.name for variable in variables)])
+    return names[which], np.where(numbers < 0, -1, numbers - starts[which])
+
+
+def selection_dataset(regression: Regression, marginals: Marginals, **extra: Array) -> xr.Dataset:
+    inclusion, mean = marginals.inclusion, marginals.mean_if_included
+    variance = inclusion * (marginals.variance_if_included + (1 - inclusion) * mean**2)
+    summary = {
+        "pip": inclusion,
+        "mean": inclusion * mean,
+        "sd": np.sqrt(variance),
+        "mean_if_included": mean,
+        "sd_if_included": np.sqrt(marginals.variance_if_included),
+    }
+    return layout_dataset(regression, summary | extra)
