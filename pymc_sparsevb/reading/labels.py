@@ -1,52 +1,57 @@
 """Name the coefficients as the user would."""
 
-from collections import Counter
-from itertools import product
+from math import prod
+from typing import cast
 
+import numpy as np
 import pymc as pm
 
 from pymc_sparsevb.reading.design import Design
-from pymc_sparsevb.reading.priors import FreeVariable, Priors
+from pymc_sparsevb.reading.priors import FreeVariable, Priors, locate
 
 Label = str | int | float
 
 
 def label_coefficients(model: pm.Model, priors: Priors, design: Design) -> list[Label]:
     """A coordinate of the coefficient, or else of its indicator; otherwise a name like beta[3]."""
-    slab_names, slab_coordinates = _entries(model, priors.slabs)
-    indicator_coordinates = [*_entries(model, priors.indicators)[1], None]
+    of_slabs = _coordinates(model, priors.slabs)
+    of_indicators = [*_coordinates(model, priors.indicators), None]
     labels: list[Label] = []
+    taken: set[Label | None] = {None}
     for slab, indicator in zip(design.slab.tolist(), design.indicator.tolist(), strict=True):
-        choices = slab_coordinates[slab], indicator_coordinates[indicator], slab_names[slab]
-        labels.append(next(choice for choice in choices if choice is not None))
-
-    # Where two variables share a coordinate, the masked one keeps it.
-    seen: Counter[Label] = Counter()
-    for position, label in enumerate(labels):
-        if seen[label]:
-            labels[position] = slab_names[design.slab[position]]
-        seen[label] += 1
+        label = of_indicators[indicator] if of_slabs[slab] is None else of_slabs[slab]
+        # Where two variables share a coordinate, the masked one comes first and keeps it.
+        if label is None or label in taken:
+            label = _entry_name(model, locate(priors.slabs, slab), slab)
+        labels.append(label)
+        taken.add(label)
     return labels
 
 
-def _entries(model: pm.Model, variables: list[FreeVariable]) -> tuple[list[str], list[Label | None]]:
-    """Each entry's full name, and its coordinate if its variable is a labelled vector."""
-    names: list[str] = []
+def _axis_labels(model: pm.Model, variable: FreeVariable) -> list[tuple | None]:
+    dims = model.named_vars_to_dims.get(variable.name) or [None] * len(variable.shape)
+    return [model.coords.get(dim) for dim in dims]
+
+
+def _coordinates(model: pm.Model, variables: list[FreeVariable]) -> list[Label | None]:
+    """Each entry's coordinate, where one labelled axis runs through its whole variable."""
     coordinates: list[Label | None] = []
     for variable in variables:
-        dims = model.named_vars_to_dims.get(variable.name) or [None] * len(variable.shape)
-        labelled = [model.coords.get(dim) for dim in dims]
-        axes = [
-            range(length) if coords is None or len(coords) != length else list(map(_plain, coords))
-            for coords, length in zip(labelled, variable.shape, strict=True)
-        ]
-        places = [", ".join(map(str, place)) for place in product(*axes)]
-        names += [f"{variable.name}[{place}]" for place in places] if axes else [variable.name]
-        named_axes = [axis for axis in axes if isinstance(axis, list) and len(axis) == len(places)]
-        coordinates += named_axes[0] if named_axes else [None] * len(places)
-    return names, coordinates
+        size = prod(variable.shape)
+        whole = [axis for axis in _axis_labels(model, variable) if axis and len(axis) == size]
+        coordinates += map(_plain, whole[0]) if whole else [None] * size
+    return coordinates
+
+
+def _entry_name(model: pm.Model, variable: FreeVariable, number: int) -> str:
+    if not variable.shape:
+        return variable.name
+    place = np.unravel_index(number - variable.start, variable.shape)
+    axes = zip(_axis_labels(model, variable), place, strict=True)
+    return f"{variable.name}[{', '.join(str(axis[k] if axis else k) for axis, k in axes)}]"
 
 
 def _plain(coordinate: object) -> Label:
-    value = coordinate.item() if hasattr(coordinate, "item") else coordinate
-    return value if type(value) in (str, int, float) else str(coordinate)
+    if isinstance(coordinate, np.number | np.str_):
+        coordinate = coordinate.item()
+    return cast(Label, coordinate) if type(coordinate) in (str, int, float) else str(coordinate)

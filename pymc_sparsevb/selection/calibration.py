@@ -19,6 +19,7 @@ from pymc_sparsevb.selection.walker import Position, Stretch
 WALKERS = 4
 WARM_UP = (6, 6, 12, 16, 24)
 ROUNDS = 8
+PROBE_ROUND = 10  # a walk that goes on this long looks for other modes again
 FIRST_ROUND_LENGTH = 64
 LONGEST_ROUND = 4096
 ERROR_GOALS = (0.025, 0.08, 0.08)  # see monte_carlo_errors
@@ -49,10 +50,10 @@ def calibrate(
     team = Team(problem, [Position(included, start.mean * included)] * WALKERS, rng, pool)
     for done, length in enumerate(WARM_UP):
         report("Matching moments", done, len(WARM_UP))
-        team.retune(team.advance(length, n_records=0, probe=done in (0, 3)))
+        team.retune(team.advance(length, n_records=0, probe=done == 2))
 
     n_records = -(-n_draws // (WALKERS * ROUNDS))
-    length = max(FIRST_ROUND_LENGTH, n_records)
+    length = max(FIRST_ROUND_LENGTH * (1 + team.rugged), n_records)
     rounds: list[list[Stretch]] = []
     converged = False
     try:
@@ -63,17 +64,19 @@ def calibrate(
                 # A walk this slow may not have forgotten its start, so the oldest rounds go.
                 rounds = [list(map(_join, *rounds[k : k + 2])) for k in range(2, len(rounds), 2)]
                 length *= 2
-            rounds.append(team.advance(length, n_records, probe=len(rounds) == ROUNDS))
+            rounds.append(team.advance(length, n_records, probe=len(rounds) == PROBE_ROUND))
             stretches = [stretch for walkers in rounds for stretch in walkers]
-            shortfall = (monte_carlo_errors(stretches).T / ERROR_GOALS).max(axis=1) ** 2
             done, least = len(stretches) * length, ROUNDS * WALKERS * FIRST_ROUND_LENGTH
-            if team.rugged:
-                # Rare visits to another mode make the errors look smaller than they are.
-                shortfall, least = shortfall * 2.5, least * 3
-            converged = len(rounds) >= ROUNDS and done >= least and shortfall.max() <= 1
+            # Rare visits to another mode make the errors look smaller than they are.
+            caution = 2.5 if team.rugged else 1.0
+            may_stop = len(rounds) >= ROUNDS and done >= least * caution
+            if may_stop or len(rounds) % 4 == 2:
+                shortfall = caution * (monte_carlo_errors(stretches).T / ERROR_GOALS).max(axis=1) ** 2
+                converged = bool(may_stop and shortfall.max() <= 1)
+                expected = int(max(done * shortfall.max(), least * caution))
+                report("Correcting", done, done if converged else max(expected, done + length))
             if not converged and len(rounds) % 4 == 2:
-                team.retune(stretches, shortfall * len(rounds) / max(len(rounds), ROUNDS))
-            report("Correcting", done, max(int(done * shortfall.max()), least))
+                team.retune(stretches, shortfall * min(len(rounds) / ROUNDS, 1))
     except KeyboardInterrupt:
         if not rounds:
             raise
@@ -81,7 +84,7 @@ def calibrate(
     stretches = [stretch for walkers in rounds for stretch in walkers]
     iterations = len(stretches) * length
     return Calibration(
-        _smooth(_average(stretches), team.scanned_moments(), iterations, problem),
+        _smooth(problem, stretches, team.scanned_moments(), iterations),
         _pick_draws(stretches, n_records, n_draws, rng),
         monte_carlo_errors(stretches),
         team.corrections,
@@ -99,15 +102,12 @@ def monte_carlo_errors(stretches: list[Stretch]) -> Floats:
 
     The last two are in units of that sd.
     """
-    inclusion, mean, square = moments = _average(stretches)
+    batches = np.array([stretch.effect_moments for stretch in stretches])
+    inclusion, mean, square = batches.mean(axis=0)
     # An effect that is nearly always zero is as well known as its inclusion probability.
     variance = np.where((inclusion > 0.2) & (square > mean**2), square - mean**2, np.inf)
-    scatter = np.zeros_like(moments)
-    for stretch in stretches:
-        deviation = stretch.effect_moments - moments
-        deviation[2] -= 2 * mean * deviation[1]
-        scatter += deviation**2
-    errors = np.sqrt(scatter / (len(stretches) * (len(stretches) - 1)))
+    batches[:, 2] -= 2 * mean * batches[:, 1]  # the variance, to first order
+    errors = batches.std(axis=0, ddof=1) / np.sqrt(len(stretches))
     return errors / np.vstack([np.ones_like(mean), np.sqrt(variance), 2 * variance])
 
 
@@ -144,17 +144,25 @@ def _pick_draws(
     )
 
 
-def _smooth(walked: Floats, scanned: Floats, iterations: int, problem: Problem) -> Marginals:
+def _smooth(problem: Problem, stretches: list[Stretch], scanned: Floats, iterations: int) -> Marginals:
     """Blend the walk's averages with the Rao-Blackwellised ones under the sites.
 
     The walk is exact but says little about a column that it seldom flips; the sites are
     approximate but speak of every column. They move no probability by more than
-    1 / sqrt(iterations), and their weight vanishes as the walk grows.
+    1 / sqrt(iterations), nor the mean predictor by more than its Monte Carlo error may be.
     """
+    walked = _average(stretches)
     visits = iterations * scanned[0] * (1 - scanned[0])
     shift = (scanned[0] - walked[0]) / (1 + (visits / SMOOTHING_VISITS) ** 2)
-    inclusion = walked[0] + np.clip(shift, -(iterations**-0.5), iterations**-0.5)
-    inclusion = np.where(problem.selectable, inclusion, problem.prior_inclusion)
+    shift = np.clip(shift, -(iterations**-0.5), iterations**-0.5) * problem.selectable
     weight = (iterations / SMOOTHING_VISITS) ** 2 * walked[0]
-    mean, square = (weight * walked[1:] + scanned[1:]) / (weight * walked[0] + 1)
-    return Marginals(inclusion, mean, np.maximum(square - mean**2, 0.0))
+    if_included = (weight * walked[1:] + scanned[1:]) / (weight * walked[0] + 1)
+    change = np.vstack([np.ones_like(shift), if_included]) * (walked[0] + shift) - walked
+
+    # Small changes to many correlated columns can add up.
+    predictor, _, square, _ = np.mean([stretch.row_moments for stretch in stretches], axis=0)
+    allowed = ERROR_GOALS[1] * np.sqrt(max((square - predictor**2).sum(), 0.0))
+    moved = np.linalg.norm(change[1] @ problem.columns)
+    moments = walked + change * (allowed / moved if moved > allowed else 1.0)
+    mean, square = np.divide(moments[1:], moments[0], out=if_included, where=moments[0] > 1e-50)
+    return Marginals(np.clip(moments[0], 0, 1), mean, np.maximum(square - mean**2, 0.0))

@@ -24,10 +24,21 @@ def kernel(function: Function) -> Function:
         return cast(Function, numba.njit(**OPTIONS)(function))
 
 
-def helper(function: Function) -> Function:
+def helper(function: Function, **options: Any) -> Function:
     """Compile a function that only kernels call. It must not allocate arrays.
 
     Numba's cache misses edits in other files, so a helper lives beside its kernel.
-    Without reference counting, a call costs nothing for the arrays that it is handed.
     """
-    return cast(Function, numba.njit(no_cpython_wrapper=True, _nrt=False, **OPTIONS)(function))
+    # Without reference counting, a call doesn't pay two atomic operations for each array.
+    compiler = numba.njit(no_cpython_wrapper=True, _nrt=False, **OPTIONS, **options)
+    return cast(Function, compiler(function))
+
+
+def inlined(function: Function) -> Function:
+    """A helper in an inner loop, where copying its records of arrays would outweigh its work."""
+    return helper(function, forceinline=True)
+
+
+def macro(function: Function) -> Function:
+    """A tiny or once-used helper that Numba pastes into its caller, which compiles faster."""
+    return helper(function, inline="always")

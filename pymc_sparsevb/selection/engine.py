@@ -19,7 +19,7 @@ from functools import cached_property
 import numpy as np
 
 from pymc_sparsevb.arrays import Floats, Indices
-from pymc_sparsevb.selection.covariance import inverse_root
+from pymc_sparsevb.selection.covariance import inverse_root, log_determinant
 from pymc_sparsevb.selection.problem import Problem
 
 
@@ -45,6 +45,7 @@ class Submodel:
     members: Indices
     root: Floats
     mean: Floats
+    log_evidence: float  # beside the prior's terms, and against the empty model
 
 
 def fit_submodel(problem: Problem, sites: Sites, members: Indices, base: Floats) -> Submodel:
@@ -53,7 +54,9 @@ def fit_submodel(problem: Problem, sites: Sites, members: Indices, base: Floats)
     scaled = columns * np.sqrt(sites.weights)
     root = inverse_root(scaled @ scaled.T + np.diag(precision))
     pull = columns @ (sites.shifts - sites.weights * base) + precision * problem.slab_mean[members]
-    return Submodel(members, root, root @ (pull @ root))
+    whitened = pull @ root
+    log_evidence = (float(whitened @ whitened) + log_determinant(root)) / 2
+    return Submodel(members, root, root @ whitened, log_evidence)
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,18 @@ class Scan:
 
     problem: Problem
     sites: Sites
+    base: Floats
     submodel: Submodel
     projection: Floats  # root' G_A.
     pivots: Floats
     scores: Floats
+
+    @property
+    def log_posterior(self) -> float:
+        """The submodel's log posterior probability, up to a constant."""
+        members = self.submodel.members
+        chosen = members[self.problem.selectable[members]]
+        return self.submodel.log_evidence + float(self.problem.entry_log_odds[chosen].sum())
 
     @cached_property
     def prior_gains(self) -> Floats:
@@ -128,4 +139,4 @@ def scan(problem: Problem, sites: Sites, members: Indices, base: Floats) -> Scan
     scores = products[-1] + precision * problem.slab_mean
     pivots[members] = -np.vecdot(submodel.root, submodel.root)
     scores[members] = submodel.mean
-    return Scan(problem, sites, submodel, projection, pivots, scores)
+    return Scan(problem, sites, base, submodel, projection, pivots, scores)

@@ -20,9 +20,9 @@ from pymc_sparsevb.selection.mode import find_mode
 from pymc_sparsevb.selection.problem import Problem, Report
 from pymc_sparsevb.selection.search import search_subsets
 
-# The published start is dense, so it is tried only where it costs about this many
-# multiplications a sweep, or little more than the search's own optimum did.
-CHEAP_SWEEP = 2e7
+# The published start is dense, so it is tried only where a sweep takes few multiplications:
+# a few more are allowed where the search's own optimum is nearly as dense.
+CHEAP_SWEEP, AFFORDABLE_SWEEP = 2e7, 2e8
 PUBLISHED_SWEEPS = 15
 
 
@@ -31,7 +31,7 @@ def mean_field_steps(problem: Problem, report: Report) -> Iterator[Optimum]:
     for best in _search_and_ascend(problem, problem.prior_inclusion == 1, report):
         yield best
     spent = _sweep_cost(problem, len(best.approximation.active.indices))
-    if _sweep_cost(problem, problem.n_columns) > max(CHEAP_SWEEP, 4 * spent):
+    if _sweep_cost(problem, problem.n_columns) > np.clip(4 * spent, CHEAP_SWEEP, AFFORDABLE_SWEEP):
         return
     for rival in _from_published_start(problem, report):
         # A converged state wins a tie that only rounding separates.

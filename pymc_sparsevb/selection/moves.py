@@ -4,11 +4,12 @@ Write the likelihood as the Gaussian sites times a remainder, exp(misfit). Each 
 reversible for the posterior under the sites alone, and is then accepted on the change in
 misfit. Poor sites therefore slow the walk down, but can't bias it.
 
-- A flip adds or drops one column, or two at once. The other members' effects shift by their
+- A flip adds or drops one column, or a few at once. The other members' effects shift by their
   regression on it, which is a flip with the effects integrated out, as scored in engine.py.
 - A Hamiltonian move redraws the members' effects.
 - A loose column, whose prior is narrow beside what the data say, moves on its own at a cost
   of O(n) rather than O(n k). Loose columns are never members: they are part of the base.
+  Where many are included, a Hamiltonian move under their prior redraws them together.
 """
 
 import math
@@ -17,12 +18,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
-from pymc_sparsevb.selection.compiled import helper, kernel
+from pymc_sparsevb.selection.compiled import helper, inlined, kernel, macro
 from pymc_sparsevb.selection.spline import Spline
 
+MAX_FLIPS = 6
 MAX_LEAPS = 24
-OVERRELAXATION = 0.5
-SPARE_MEMBERS = 5  # two may enter, and the products run up to three past the end
+MANY_LOOSE = 8
+SPARE_MEMBERS = MAX_FLIPS + 3  # the products run up to three past the last member
 
 
 class Target(NamedTuple):
@@ -40,24 +42,27 @@ class Target(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """What an iteration tries. A move flips `first` and `second`, or one column if they are equal.
+    """What an iteration tries. Move m flips the columns flips[: sizes[m], m].
 
-    Its chance of being tried depends on flags = 2 * gamma[first] + gamma[second]. The chance is
-    exp(log_rates[move, flags]), and hazards = -log(1 - chance).
+    Its chance of being tried depends on flags = 2 * gamma[flips[0, m]] + gamma[flips[1, m]].
+    A single column is repeated there. The chance is exp(log_rates[flags, m]), and hazards
+    is -log(1 - chance).
     """
 
-    first: Indices
-    second: Indices
+    flips: Indices
+    sizes: Indices
     log_rates: Floats
     hazards: Floats
     loose: Flags
-    step_size: float
+    loose_columns: Indices
+    step_sizes: Floats  # of the members' Hamiltonian move, and of the loose columns'
 
 
 class Members(NamedTuple):
-    """The included columns that are not loose, with their posterior N(mean, root root').
+    """Included columns, and their Gaussian posterior N(mean, root root') under the sites.
 
     The arrays have spare room: only the first count[0] entries are in use.
+    A root with a single row stands for a diagonal matrix.
     """
 
     count: Indices
@@ -70,19 +75,19 @@ class Members(NamedTuple):
 class State(NamedTuple):
     included: Flags
     effects: Floats
-    base: Floats  # the offset plus the loose columns' part of the predictor
+    base: Floats  # the part of the predictor that the members don't supply
     members: Members
     accepted: Members  # a copy, for undoing a move
     row_work: Floats
     member_work: Floats
+    acceptance: Floats  # sums over Hamiltonian moves: acceptance probabilities, and ones
+    row_sums: Floats  # sums over the same moves' starts: eta, slope, eta^2, eta * slope
 
 
 class Tally(NamedTuple):
     """Sums over iterations, and the states that were recorded along the way."""
 
     effect_sums: Floats  # rows: gamma, effect, effect^2
-    row_sums: Floats  # rows: eta, slope, eta^2, eta * slope
-    acceptance: Floats  # the sum of the Hamiltonian moves' acceptance probabilities
     ends: Indices  # record r is entries ends[r] to ends[r + 1] of the next two
     record_columns: Indices
     record_effects: Floats
@@ -93,12 +98,17 @@ def walk(
     target: Target,
     schedule: Schedule,
     state: State,
+    no_sites: Target,
+    held: State,
     tally: Tally,
     iterations: int,
     stop: Flags,
     rng: np.random.Generator,
 ) -> None:
-    """Advance `state` in place, unless another thread sets stop[0]."""
+    """Advance `state` in place, unless another thread sets stop[0].
+
+    `no_sites` and `held` are the target and the room for the loose columns' Hamiltonian move.
+    """
     included, effects, members = state.included, state.effects, state.members
     n_records = len(tally.ends) - 1
     recorded = 0
@@ -108,76 +118,82 @@ def walk(
             return
         # One exponential clock decides for all moves, so a skipped move costs no random number.
         clock = -math.log(rng.random())
-        for move in range(len(schedule.first)):
-            first, second = schedule.first[move], schedule.second[move]
-            flags = 2 * included[first] + included[second]
-            clock -= schedule.hazards[move, flags]
+        for move in range(len(schedule.sizes)):
+            first = schedule.flips[0, move]
+            flags = 2 * included[first] + included[schedule.flips[1, move]]
+            clock -= schedule.hazards[flags, move]
             if clock > 0:
                 continue
             clock = -math.log(rng.random())
-            log_rates = schedule.log_rates[move, 3 - flags] - schedule.log_rates[move, flags]
+            log_rates = schedule.log_rates[3 - flags, move] - schedule.log_rates[flags, move]
             if schedule.loose[first]:
                 misfit = _move_loose(target, state, first, log_rates, misfit, rng)
             else:
-                misfit = _flip(target, state, first, second, log_rates, misfit, rng)
-        misfit = _hamiltonian(target, state, tally, schedule.step_size, rng)
+                flips = schedule.flips[: schedule.sizes[move], move]
+                misfit = _flip(target, state, flips, log_rates, misfit, rng)
+        if _hold_loose(target, state, held, schedule.loose_columns):
+            _hamiltonian(no_sites, held, schedule.step_sizes[1], rng)
+            _release_loose(target, state, held)
+        misfit = _hamiltonian(target, state, schedule.step_sizes[0], rng)
 
+        # The state is written where the next record goes, and stays there if a record is due.
+        start = end = tally.ends[recorded]
         for position in range(members.count[0]):
             effects[members.indices[position]] = members.effects[position]
-        for j in range(len(effects)):
-            tally.effect_sums[0, j] += included[j]
+            tally.record_columns[end] = members.indices[position]
+            end += 1
+        for j in schedule.loose_columns:
+            tally.record_columns[end] = j
+            end += included[j]
+        for entry in range(start, end):
+            j = tally.record_columns[entry]
+            tally.record_effects[entry] = effects[j]
+            tally.effect_sums[0, j] += 1
             tally.effect_sums[1, j] += effects[j]
             tally.effect_sums[2, j] += effects[j] * effects[j]
-        while (recorded + 1) * iterations <= (iteration + 1) * n_records:
-            end = tally.ends[recorded]
-            for j in range(len(effects)):
-                if included[j] and end < len(tally.record_columns):
-                    tally.record_columns[end] = j
-                    tally.record_effects[end] = effects[j]
-                    end += 1
+        if (recorded + 1) * iterations <= (iteration + 1) * n_records:
             recorded += 1
             tally.ends[recorded] = end
 
 
-@helper
+@inlined
 def _flip(
     target: Target,
     state: State,
-    first: int,
-    second: int,
+    flips: Indices,
     log_rates: float,
     misfit: float,
     rng: np.random.Generator,
 ) -> float:
-    """Flip one or two columns that are not loose. Returns the misfit afterwards."""
-    members, included = state.members, state.included
+    """Flip some columns, none of which is loose. Returns the misfit afterwards."""
+    members, included, size = state.members, state.included, len(flips)
     if members.count[0] + SPARE_MEMBERS > len(members.indices):
         return misfit
-    if included[second] and not included[first]:
-        first, second = second, first
-    # A swap hands the leaving effect's standard score to the entering one: twins trade freely.
-    log_odds, score, column = log_rates, rng.standard_normal(), first
-    for _ in range(1 + (first != second)):
-        if included[column]:
-            gain, score = _leave(target, state, column)
-        else:
-            gain, score = _enter(target, state, column, score), rng.standard_normal()
-        log_odds += gain
-        column = second
+    # The last effect to leave hands its standard score to the first to enter, so that twins trade
+    # freely. Leaving backwards and entering forwards makes the whole move its own inverse.
+    log_odds, score = log_rates, rng.standard_normal()
+    for k in range(size - 1, -1, -1):
+        if included[flips[k]]:
+            gain, score = _leave(target, state, flips[k])
+            log_odds += gain
+    for k in range(size):
+        if not included[flips[k]]:
+            log_odds += _enter(target, state, flips[k], score)
+            score = rng.standard_normal()
 
     screen = _screen(log_odds)
     if screen >= 0 or rng.random() < math.exp(screen):
         proposed = _members_misfit(target, state)
         if rng.random() < math.exp(proposed - misfit + log_odds - screen):
-            included[first], included[second] = not included[first], not included[second]
-            state.effects[first] = state.effects[second] = 0.0
+            for k in range(size):
+                included[flips[k]], state.effects[flips[k]] = not included[flips[k]], 0.0
             _copy(members, state.accepted)
             return proposed
     _copy(state.accepted, members)
     return misfit
 
 
-@helper
+@macro
 def _screen(log_odds: float) -> float:
     """The share of the log odds that is tested before paying for the exact likelihood.
 
@@ -186,7 +202,7 @@ def _screen(log_odds: float) -> float:
     return math.copysign(max(abs(log_odds) - 1.0, 0.0), log_odds)
 
 
-@helper
+@inlined
 def _regress(target: Target, state: State, column: int) -> tuple[float, float]:
     """S_jj and r_j for a column that is not a member. Leaves S_Aj in member_work[0]."""
     members, x, weighted = state.members, target.columns[column], state.row_work[0]
@@ -203,7 +219,7 @@ def _regress(target: Target, state: State, column: int) -> tuple[float, float]:
     return max(target.squared_norms[column] - explained, 0.0) + target.precision[column], score
 
 
-@helper
+@macro
 def _enter(target: Target, state: State, column: int, standard_score: float) -> float:
     """Make `column` a member, and return the log odds of doing so."""
     pivot, score = _regress(target, state, column)
@@ -221,7 +237,7 @@ def _enter(target: Target, state: State, column: int, standard_score: float) -> 
     return target.entry_log_odds[column] + score * mean / 2 + math.log(sd)
 
 
-@helper
+@macro
 def _leave(target: Target, state: State, column: int) -> tuple[float, float]:
     """Undo `_enter`: drop a member, and return the log odds and its effect's standard score."""
     members, row, covariance = state.members, state.member_work[0], state.member_work[1]
@@ -252,7 +268,7 @@ def _leave(target: Target, state: State, column: int) -> tuple[float, float]:
     return log_odds, (effect - mean) / math.copysign(sd, mean)
 
 
-@helper
+@inlined
 def _move_loose(
     target: Target,
     state: State,
@@ -273,11 +289,7 @@ def _move_loose(
         return misfit
 
     included = flips != was_included
-    new = 0.0
-    if included:
-        # A redraw lands on the far side of the mean, which shortens the random walk.
-        echo = OVERRELAXATION if was_included else 0.0
-        new = mean + echo * (mean - old) + rng.standard_normal() * math.sqrt((1 - echo**2) / pivot)
+    new = mean + rng.standard_normal() / math.sqrt(pivot) if included else 0.0
     x, predictor, step = target.columns[column], state.row_work[0], new - old
     for position in range(members.count[0]):
         members.effects[position] -= regression[position] * step
@@ -297,9 +309,52 @@ def _move_loose(
 
 
 @helper
-def _hamiltonian(
-    target: Target, state: State, tally: Tally, step_size: float, rng: np.random.Generator
-) -> float:
+def _hold_loose(target: Target, state: State, held: State, loose_columns: Indices) -> bool:
+    """If many loose columns are in, make them the members of `held`, and the rest its base."""
+    members, count = held.members, 0
+    for j in loose_columns:
+        if state.included[j]:
+            members.indices[count], members.effects[count] = j, state.effects[j]
+            members.mean[count] = target.pull[j] / target.precision[j]
+            members.root[0, count] = 1 / math.sqrt(target.precision[j])
+            count += 1
+    members.count[0] = count
+    if count < MANY_LOOSE:
+        return False
+    _copy(members, held.accepted)
+    _predict(target, state)
+    predictor = state.row_work[0]
+    for i in range(len(predictor)):
+        held.base[i] = -predictor[i]
+    _add_members(target.columns, members, held.base)
+    for i in range(len(predictor)):
+        held.base[i] = -held.base[i]
+    return True
+
+
+@helper
+def _release_loose(target: Target, state: State, held: State) -> None:
+    """Take over the effects of `held`. The members' mean follows the change in their base."""
+    members, work = state.members, state.member_work
+    for position in range(held.members.count[0]):
+        state.effects[held.members.indices[position]] = held.members.effects[position]
+    _predict(target, state)
+    _predict(target, held)
+    change = state.row_work[0]
+    for i in range(len(change)):
+        change[i] = held.row_work[0, i] - change[i]
+        state.base[i] += change[i]
+        change[i] *= target.weights[i]
+    _project(target.columns, members, change, work[0])
+    _whiten(members, work[0], work[1])
+    _colour(members, work[1], work[0])
+    for position in range(members.count[0]):
+        members.mean[position] -= work[0, position]
+    _copy(members, state.accepted)
+
+
+@helper
+def _hamiltonian(target: Target, state: State, step_size: float, rng: np.random.Generator) -> float:
     """Redraw the members' effects, and return the misfit afterwards.
 
     Motion under the sites is an exact rotation, and the misfit's gradient supplies the kicks.
@@ -325,10 +380,10 @@ def _hamiltonian(
             start = misfit
             for i in range(len(predictor)):
                 slope = residual[i] + target.shifts[i] - target.weights[i] * predictor[i]
-                tally.row_sums[0, i] += predictor[i]
-                tally.row_sums[1, i] += slope
-                tally.row_sums[2, i] += predictor[i] * predictor[i]
-                tally.row_sums[3, i] += predictor[i] * slope
+                state.row_sums[0, i] += predictor[i]
+                state.row_sums[1, i] += slope
+                state.row_sums[2, i] += predictor[i] * predictor[i]
+                state.row_sums[3, i] += predictor[i] * slope
         _project(target.columns, members, residual, force)
         duration = angle if 0 < leap < leaps else angle / 2
         kinetic_gain += duration * duration * _whiten(members, force, whitened) / 2
@@ -344,7 +399,8 @@ def _hamiltonian(
                 velocity[position] = cosine * speed - sine * distance
 
     probability = math.exp(misfit - start - kinetic_gain)
-    tally.acceptance[0] += min(probability, 1.0) if probability > 0 else 0.0
+    state.acceptance[0] += min(probability, 1.0) if probability > 0 else 0.0
+    state.acceptance[1] += 1
     if rng.random() < probability:
         _copy(members, state.accepted)
         return misfit
@@ -352,13 +408,13 @@ def _hamiltonian(
     return start
 
 
-@helper
+@macro
 def _members_misfit(target: Target, state: State) -> float:
     _predict(target, state)
     return _misfit(target, state.row_work[0])
 
 
-@helper
+@macro
 def _predict(target: Target, state: State) -> None:
     """Write the predictor to row_work[0]."""
     predictor = state.row_work[0]
@@ -367,7 +423,7 @@ def _predict(target: Target, state: State) -> None:
     _add_members(target.columns, state.members, predictor)
 
 
-@helper
+@macro
 def _evaluate(spline: Spline, point: float) -> tuple[float, float]:
     """A spline's value and slope."""
     position = (point - spline.start) * spline.density
@@ -379,7 +435,7 @@ def _evaluate(spline: Spline, point: float) -> tuple[float, float]:
     return value, (linear + s * (2 * square + 3 * s * cube)) * spline.density
 
 
-@helper
+@inlined
 def _misfit(target: Target, predictor: Floats) -> float:
     """The exact log-likelihood minus that of the sites."""
     total = 0.0
@@ -390,7 +446,7 @@ def _misfit(target: Target, predictor: Floats) -> float:
     return total
 
 
-@helper
+@macro
 def _misfit_with_slopes(target: Target, predictor: Floats, slopes: Floats) -> float:
     total = 0.0
     for i in range(len(predictor)):
@@ -401,7 +457,7 @@ def _misfit_with_slopes(target: Target, predictor: Floats, slopes: Floats) -> fl
     return total
 
 
-@helper
+@macro
 def _four_columns(
     columns: Floats, members: Members, start: int
 ) -> tuple[Floats, Floats, Floats, Floats]:
@@ -447,13 +503,13 @@ def _add_members(columns: Floats, members: Members, predictor: Floats) -> None:
 @helper
 def _whiten(members: Members, vector: Floats, out: Floats) -> float:
     """out = root' vector. Returns its squared length."""
-    count, length = members.count[0], 0.0
+    count, root, length = members.count[0], members.root, 0.0
     for k in range(count):
-        out[k] = 0.0
-    for position in range(count):
+        out[k] = vector[k] * root[0, k] if len(root) == 1 else 0.0
+    for position in range(count if len(root) > 1 else 0):
         weight = vector[position]
         for k in range(count):
-            out[k] += weight * members.root[position, k]
+            out[k] += weight * root[position, k]
     for k in range(count):
         length += out[k] * out[k]
     return length
@@ -462,20 +518,24 @@ def _whiten(members: Members, vector: Floats, out: Floats) -> float:
 @helper
 def _colour(members: Members, vector: Floats, out: Floats) -> None:
     """out = root vector."""
-    count = members.count[0]
+    count, root = members.count[0], members.root
+    if len(root) == 1:
+        _whiten(members, vector, out)
+        return
     for position in range(count):
         total = 0.0
         for k in range(count):
-            total += members.root[position, k] * vector[k]
+            total += root[position, k] * vector[k]
         out[position] = total
 
 
-@helper
+@inlined
 def _copy(source: Members, destination: Members) -> None:
     count = destination.count[0] = source.count[0]
     for position in range(count):
         destination.indices[position] = source.indices[position]
         destination.effects[position] = source.effects[position]
         destination.mean[position] = source.mean[position]
+    for position in range(min(count, len(source.root))):
         for k in range(count):
             destination.root[position, k] = source.root[position, k]

@@ -11,6 +11,7 @@ to the prior by then. A move here refits q(beta) along with the flags, so it can
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -66,9 +67,6 @@ def _promising_moves(problem: Problem, subset: Subset) -> Iterator[tuple[Indices
     # The fit follows the likelihood's curvature; the volume follows that of z, which is 1.
     sites = make_sites(problem, mode.predictor, mode.slope, mode.curvature)
     fit = scan(problem, sites, members, problem.offset)
-    unit = Sites(np.ones(problem.n_rows), sites.shifts, problem.squared_norms)
-    volume = scan(problem, unit, members, problem.offset)
-    gains = fit.prior_gains + (fit.scores**2 / fit.pivots - np.log(np.abs(volume.pivots))) / 2
     guess, rows = fit.conditional_moments()[0], fit.member_rows()
 
     def move(flips: Indices) -> tuple[Indices, Floats]:
@@ -77,12 +75,22 @@ def _promising_moves(problem: Problem, subset: Subset) -> Iterator[tuple[Indices
         effects[members] -= rows[:, entering] @ guess[entering]
         return flips, effects
 
-    ranked = np.argsort(-gains)
-    count = min(int((gains > 0).sum()), max(len(members), 4))
-    while count > 1:
-        yield move(ranked[:count])
-        count //= 2
-    for column in ranked[:LONG_SHOTS]:
+    def bold_moves(gains: Floats) -> Iterator[tuple[Indices, Floats]]:
+        count = min(int((gains > 0).sum()), max(len(members), 4))
+        while count > 1:
+            yield move(np.argsort(-gains)[:count])
+            count //= 2
+
+    # A column adds at most its own length to the volume, which often settles the matter.
+    fit_gains = fit.prior_gains + fit.scores**2 / fit.pivots / 2
+    longest = np.where(fit.pivots > 0, problem.squared_norms + 1 / problem.slab_variance, np.inf)
+    yield from islice(bold_moves(fit_gains - np.log(longest) / 2), 1)
+
+    unit = Sites(np.ones(problem.n_rows), sites.shifts, problem.squared_norms)
+    volume = scan(problem, unit, members, problem.offset)
+    gains = fit_gains - np.log(np.abs(volume.pivots)) / 2
+    yield from bold_moves(gains)
+    for column in np.argsort(-gains)[:LONG_SHOTS]:
         if gains[column] > WORST_PREDICTED_GAIN:
             yield move(np.array([column]))
 

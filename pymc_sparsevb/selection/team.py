@@ -6,11 +6,12 @@ import numpy as np
 from scipy.special import expit
 
 from pymc_sparsevb.arrays import Floats
-from pymc_sparsevb.selection import tuning
+from pymc_sparsevb.selection import jumps, tuning
 from pymc_sparsevb.selection.engine import make_sites
 from pymc_sparsevb.selection.problem import Problem
 from pymc_sparsevb.selection.walker import Position, Stretch, advance, scan_position
 
+TARGET_ACCEPTANCE = 0.7
 CHEAP_SCAN = 1e6  # multiplications
 
 
@@ -27,8 +28,8 @@ class Team:
         self.loose = np.zeros(problem.n_columns, bool)
         self.effort = np.ones(problem.n_columns)
         self.visited = np.mean([start.included for start in starts], axis=0)
-        self.pairs: tuning.Pairs = {}
-        self.step_size = 0.8
+        self.jumps: jumps.Jumps = {}
+        self.step_sizes = np.array([0.8, 0.15])
         self.iterations = self.scans = 0
         self.scan_weight = 0.0
         self.scan_sums = np.zeros((3, problem.n_columns))
@@ -40,7 +41,7 @@ class Team:
             self._scan(probe and look == 0)
         estimates = np.vstack([self.scanned_moments()[0], self.visited])
         schedule = tuning.make_schedule(
-            self.problem, estimates, self.effort, self.pairs, self.loose, self.step_size
+            self.problem, estimates, self.effort, self.jumps, self.loose, self.step_sizes
         )
         stop = np.zeros(1, bool)
 
@@ -57,8 +58,9 @@ class Team:
             stop[0] = True
         self.positions = [stretch.end for stretch in stretches]
         self.iterations += iterations
-        acceptance = np.mean([stretch.acceptance for stretch in stretches])
-        self.step_size = min(self.step_size * np.exp(2 * (acceptance - 0.7)), 2.0)
+        accepted, tried = np.sum([stretch.acceptance for stretch in stretches], axis=0).T
+        surplus = (accepted - TARGET_ACCEPTANCE * tried) / np.maximum(tried, 1)
+        self.step_sizes = np.minimum(self.step_sizes * np.exp(2 * surplus), 2.0)
         return stretches
 
     def retune(self, stretches: list[Stretch], shortfall: Floats | None = None) -> None:
@@ -73,7 +75,10 @@ class Team:
     @property
     def rugged(self) -> bool:
         """Whether a likely model has a likely rival that single flips reach only with difficulty."""
-        return any(np.abs(log_odds).min() < 3 for log_odds in self.pairs.values())
+        return any(
+            np.abs(log_odds).min() < 3 and not self.loose[list(jump)].any()
+            for jump, log_odds in self.jumps.items()
+        )
 
     @property
     def corrections(self) -> list[str]:
@@ -81,7 +86,7 @@ class Team:
         used = {
             "moment-matched sites": True,
             "exact flips": self.problem.selectable.any(),
-            "exact pair flips": self.pairs,
+            "exact jumps between modes": self.jumps,
             "exact Hamiltonian moves": not self.loose.all(),
             "exact single-column moves": self.loose.any(),
         }
@@ -95,10 +100,11 @@ class Team:
     def _scan(self, probe: bool) -> None:
         position = self.positions[self.scans % len(self.positions)]
         scan = scan_position(self.problem, self.sites, self.loose, position)
-        found = [tuning.member_pairs(scan, self.loose)]
+        found = [jumps.member_pairs(scan, self.loose)]
         if probe:
-            found += tuning.outside_pairs(scan, self.loose)
-        self.pairs = tuning.merge_pairs(self.pairs, found)
+            found += jumps.outside_pairs(scan, self.loose)
+            found += jumps.rival_models(scan, self.loose)
+        self.jumps = jumps.merge(self.jumps, found)
 
         # Early scans come from near the start and from rough sites, so they count for less.
         self.scans += 1

@@ -20,12 +20,12 @@ class Position:
 
 @dataclass(frozen=True)
 class Stretch:
-    """Where a walker ended, and its averages on the way there (see `Tally` for the rows)."""
+    """Where a walker ended, and its averages on the way there (see `State` and `Tally`)."""
 
     end: Position
     effect_moments: Floats
     row_moments: Floats
-    acceptance: float
+    acceptance: Floats
     n_records: int
     records: Draws
 
@@ -41,7 +41,7 @@ def advance(
     n_records: int,
     stop: Flags,
 ) -> Stretch:
-    """Walk for `iterations`, recording `n_records` evenly spaced states."""
+    """Walk for `iterations`, recording `n_records` (no more than that) evenly spaced states."""
     precision = 1 / problem.slab_variance
     target = Target(
         problem.columns,
@@ -54,25 +54,26 @@ def advance(
         sites.shifts,
         sites.squared_norms,
     )
+    no_sites = target._replace(weights=np.zeros(problem.n_rows), shifts=np.zeros(problem.n_rows))
     state = _lay_out(problem, sites, schedule.loose, start)
-    room = n_records * (len(state.members.indices) + int(schedule.loose.sum()))
+    n_loose = len(schedule.loose_columns)
+    held = _empty_state(start, np.empty(problem.n_rows), n_loose + SPARE_MEMBERS, root_rows=1)
+    room = (n_records + 1) * (len(state.members.indices) + n_loose)
     tally = Tally(
         effect_sums=np.zeros((3, problem.n_columns)),
-        row_sums=np.zeros((4, problem.n_rows)),
-        acceptance=np.zeros(1),
         ends=np.zeros(n_records + 1, np.intp),
         record_columns=np.empty(room, np.intp),
         record_effects=np.empty(room),
     )
-    walk(target, schedule, state, tally, iterations, stop, rng)
+    walk(target, schedule, state, no_sites, held, tally, iterations, stop, rng)
 
     used = slice(tally.ends[-1])
     draw = np.repeat(np.arange(n_records), np.diff(tally.ends))
     return Stretch(
         end=Position(state.included, state.effects),
         effect_moments=tally.effect_sums / iterations,
-        row_moments=tally.row_sums / iterations,
-        acceptance=tally.acceptance[0] / iterations,
+        row_moments=state.row_sums / iterations,
+        acceptance=np.array([state.acceptance, held.acceptance]),
         n_records=n_records,
         records=Draws(draw, tally.record_columns[used].copy(), tally.record_effects[used].copy()),
     )
@@ -100,15 +101,19 @@ def _lay_out(problem: Problem, sites: Sites, loose: Flags, position: Position) -
     indices, base = _split(problem, loose, position)
     submodel, count = fit_submodel(problem, sites, indices, base), len(indices)
     # A posterior's size varies like a Poisson count, so only a walker in warm-up fills this.
-    room = min(2 * count + 59, int((~loose).sum())) + SPARE_MEMBERS
+    room = min(2 * count + 55, int((~loose).sum())) + SPARE_MEMBERS
+    state = _empty_state(position, base, room, root_rows=room)
+    for members in (state.members, state.accepted):
+        members.count[0] = count
+        members.indices[:count], members.effects[:count] = indices, position.effects[indices]
+        members.mean[:count], members.root[:count, :count] = submodel.mean, submodel.root
+    return state
 
+
+def _empty_state(position: Position, base: Floats, room: int, *, root_rows: int) -> State:
     def members() -> Members:
-        spare = Members(
-            np.array([count]), np.empty(room, np.intp), *np.empty((2, room)), np.empty((room, room))
-        )
-        spare.indices[:count], spare.effects[:count] = indices, position.effects[indices]
-        spare.mean[:count], spare.root[:count, :count] = submodel.mean, submodel.root
-        return spare
+        indices, root = np.empty(room, np.intp), np.empty((root_rows, room))
+        return Members(np.zeros(1, np.intp), indices, np.empty(room), np.empty(room), root)
 
     return State(
         included=position.included.copy(),
@@ -116,6 +121,8 @@ def _lay_out(problem: Problem, sites: Sites, loose: Flags, position: Position) -
         base=base,
         members=members(),
         accepted=members(),
-        row_work=np.empty((2, problem.n_rows)),
+        row_work=np.empty((2, len(base))),
         member_work=np.empty((4, room)),
+        acceptance=np.zeros(2),
+        row_sums=np.zeros((4, len(base))),
     )

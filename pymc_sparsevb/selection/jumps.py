@@ -1,0 +1,138 @@
+"""Find sets of columns that are likely to flip together, though unlikely to one at a time.
+
+They are the ways between the modes of a posterior: swaps of near-twins, columns that matter
+only through their difference, and different sets of columns that span the same signal.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Flags, Floats, Indices
+from pymc_sparsevb.selection.engine import Scan, scan
+from pymc_sparsevb.selection.moves import MAX_FLIPS
+
+# For an increasing tuple of columns, the best log odds seen for flipping them all, from each
+# of the four states 2 * gamma[first column] + gamma[second column].
+Jumps = dict[tuple[int, ...], Floats]
+
+WORST_LOG_ODDS = -5.0
+MAX_PAIRS = 400
+MAX_BANS = 8
+SKETCH_ROWS, PROBE_BLOCK, NEIGHBOURS = 96, 128, 3
+MAX_CORRELATIONS = 20_000_000
+CHEAP_FULL_MODEL = 1e8  # multiplications
+
+
+def merge(jumps: Jumps, found: Iterable[Jumps]) -> Jumps:
+    merged = dict(jumps)
+    for batch in found:
+        for jump, log_odds in batch.items():
+            merged[jump] = np.maximum(merged[jump], log_odds) if jump in merged else log_odds
+    return merged
+
+
+def member_pairs(here: Scan, loose: Flags) -> Jumps:
+    """Swaps and joint drops."""
+    members, rows = here.submodel.members, here.member_rows()
+    # Only strongly linked columns do together what they don't do one after the other.
+    row, second = np.nonzero(_closeness(here, rows) > 0.25)
+    return _useful_pairs(here, loose, members[row], second, rows[row, second])
+
+
+def outside_pairs(here: Scan, loose: Flags) -> Iterator[Jumps]:
+    """Joint additions. Such columns are nearly collinear, which a few rows are enough to show."""
+    outside = np.flatnonzero((here.pivots > 0) & here.problem.selectable & ~loose)
+    outside = outside[np.argsort(-here.flip_log_odds[outside])]
+    sketch = here.residual_columns(np.argsort(-here.sites.weights)[:SKETCH_ROWS])[outside]
+    sketch /= np.sqrt(np.vecdot(sketch, sketch) + 1e-300)[:, None]
+    sketch = sketch.astype(np.float32)
+    n_probes = min(len(outside), MAX_CORRELATIONS // max(len(outside), 1))
+    for start in range(0, n_probes, PROBE_BLOCK):
+        closeness = np.abs(sketch[start : start + PROBE_BLOCK] @ sketch[start:].T)
+        np.fill_diagonal(closeness, 0.0)
+        probes = np.arange(len(closeness))
+        for _ in range(NEIGHBOURS):
+            nearest = closeness.argmax(axis=1)
+            close = closeness[probes, nearest] > 0.5
+            if not close.any():
+                break
+            closeness[probes, nearest] = 0.0
+            first, second = outside[start + probes[close]], outside[start + nearest[close]]
+            yield _useful_pairs(here, loose, first, second, here.outside_entries(first, second))
+
+
+def rival_models(here: Scan, loose: Flags) -> Iterator[Jumps]:
+    """Jumps to the models found by banning a member, and by pruning the full model."""
+    problem = here.problem
+    allowed = problem.selectable & ~loose
+    closeness = _closeness(here, here.member_rows())[:, allowed & (here.pivots > 0)]
+    closeness = closeness.max(axis=1, initial=0.0)
+    members = here.submodel.members
+    replaceable = (closeness > 0.45) & allowed[members] & (here.flip_log_odds[members] < -1)
+    banned = members[np.argsort(-closeness * replaceable)[: min(replaceable.sum(), MAX_BANS)]]
+    full = np.union1d(members, np.flatnonzero(allowed))
+    try_full = len(full) < problem.n_rows and len(full) * problem.columns.size < CHEAP_FULL_MODEL
+    if not (banned.size or try_full):
+        return
+
+    home = _prune(here, allowed)
+    rivals = [_prune(_rescan(here, full), allowed)] if try_full else []
+    for column in np.intersect1d(banned, home.submodel.members):
+        rival, others = _rescan(home, np.setdiff1d(home.submodel.members, column)), allowed.copy()
+        others[column] = False
+        for _ in range(3):
+            entering = np.where(others & (rival.pivots > 0), rival.flip_log_odds, -np.inf).argmax()
+            if not others[entering]:
+                break
+            others[entering] = False
+            rival = _prune(_rescan(rival, np.union1d(rival.submodel.members, entering)), others)
+            rivals.append(rival)
+    for rival in rivals:
+        flips = np.setxor1d(home.submodel.members, rival.submodel.members)
+        log_odds = rival.log_posterior - home.log_posterior
+        if 1 < len(flips) <= MAX_FLIPS and _is_shortcut(log_odds, home.flip_log_odds[flips]):
+            yield _tabulate(home, flips[None], np.array([log_odds]))
+
+
+def _rescan(here: Scan, members: Indices) -> Scan:
+    return scan(here.problem, here.sites, members, here.base)
+
+
+def _prune(here: Scan, allowed: Flags) -> Scan:
+    """Drop the members that the posterior would rather be without, the worst half at a time."""
+    while True:
+        members = here.submodel.members
+        gains = np.where(allowed[members], here.flip_log_odds[members], -np.inf)
+        if not (count := int((gains > 0).sum())):
+            return here
+        here = _rescan(here, np.sort(members[np.argsort(-gains)[(count + 1) // 2 :]]))
+
+
+def _closeness(here: Scan, member_rows: Floats) -> Floats:
+    """|S_ij| / sqrt|S_ii S_jj|, for members i: zero if i and j have nothing to do with each other."""
+    scale = np.sqrt(np.abs(here.pivots))
+    return np.abs(member_rows) / np.outer(scale[here.submodel.members], scale)
+
+
+def _useful_pairs(here: Scan, loose: Flags, first: Indices, second: Indices, cross: Floats) -> Jumps:
+    fit, volume = here.pair_terms(first, second, cross)
+    log_odds = here.prior_gains[first] + here.prior_gains[second] + fit - volume
+    useful = _is_shortcut(log_odds, here.flip_log_odds[np.array([first, second])])
+    useful = np.flatnonzero(useful & (first != second) & ~loose[second])
+    useful = useful[np.argsort(-log_odds[useful])[:MAX_PAIRS]]
+    return _tabulate(here, np.sort(np.column_stack([first, second])[useful]), log_odds[useful])
+
+
+def _is_shortcut(log_odds: Floats | float, single_log_odds: Floats) -> Flags:
+    """Whether a jump is likely enough to try, and easier than any of its flips alone."""
+    easier = np.minimum(log_odds, 0) > single_log_odds.max(axis=0) + 0.5
+    return easier & (log_odds > WORST_LOG_ODDS)
+
+
+def _tabulate(here: Scan, flips: Indices, log_odds: Floats) -> Jumps:
+    """Each row of `flips` is a jump from `here`, and its way back has the opposite log odds."""
+    flags = 2 * (here.pivots[flips[:, 0]] < 0) + (here.pivots[flips[:, 1]] < 0)
+    table, rows = np.full((len(flips), 4), -np.inf), np.arange(len(flips))
+    table[rows, flags], table[rows, 3 - flags] = log_odds, -log_odds
+    return dict(zip(map(tuple, flips.tolist()), table, strict=True))

@@ -1,0 +1,61 @@
+"""The add/drop engine and the probit family, against plain algebra."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.special import log_ndtr
+
+from pymc_sparsevb.selection.engine import make_sites, scan
+from pymc_sparsevb.selection.probit import Probit, log_cdf
+from tests.problems import make_problem, random_problem
+
+
+@pytest.mark.parametrize("members", [[], [0, 2, 5]])
+def test_flip_odds_are_ratios_of_gaussian_evidences(members):
+    rng = np.random.default_rng(0)
+    spec = random_problem(0, 15, 6) | {"rho": rng.uniform(0.1, 0.9, 6)}
+    problem, response, weights = make_problem(**spec), rng.normal(size=15), rng.uniform(0.1, 2, 15)
+    sites = make_sites(problem, response, np.zeros(15), weights)
+    here = scan(problem, sites, np.array(members, int), problem.offset)
+
+    def log_posterior(flips):
+        included = np.isin(range(6), members) ^ np.isin(range(6), flips)
+        X, mean, sd = spec["X"][:, included], spec["mean"][included], spec["sd"][included]
+        covariance = np.diag(1 / weights) + (X * sd**2) @ X.T
+        evidence = stats.multivariate_normal.logpdf(response, spec["offset"] + X @ mean, covariance)
+        return evidence + stats.bernoulli.logpmf(included, spec["rho"]).sum()
+
+    start = log_posterior([])
+    assert_allclose(here.flip_log_odds, [log_posterior([j]) - start for j in range(6)])
+    for pair in combinations(range(6), 2):
+        first, second = sorted(pair, key=lambda j: j not in members)
+        if first in members:
+            cross = here.member_rows()[members.index(first), second]
+        else:
+            (cross,) = here.outside_entries([first], [second])
+        fit, volume = here.pair_terms(first, second, cross)
+        odds = here.prior_gains[list(pair)].sum() + fit - volume
+        assert_allclose(odds, log_posterior(pair) - start)
+        there = scan(problem, sites, np.setxor1d(members, pair).astype(int), problem.offset)
+        assert_allclose(there.log_posterior - here.log_posterior, odds)
+
+
+def test_log_cdf_and_its_derivatives():
+    margin, step = np.r_[-1e6, -300, np.linspace(-40, 40, 801)], 1e-4
+    value, slope, curvature = log_cdf(margin)
+    assert_allclose(value, log_ndtr(margin), rtol=1e-12, atol=1e-80)
+    below, above = log_cdf(margin - step), log_cdf(margin + step)
+    assert_allclose(slope, (above[0] - below[0]) / (2 * step), rtol=1e-5, atol=1e-12)
+    assert_allclose(curvature, (below[1] - above[1]) / (2 * step), rtol=1e-5, atol=1e-12)
+
+
+def test_the_spline_is_log_cdf():
+    spline = Probit(np.ones(1)).spline
+    margin = np.random.default_rng(0).uniform(-128, 50, 20_000)
+    position = (margin - spline.start) * spline.density
+    cell = np.minimum(position.astype(int), len(spline.cells) - 1)
+    values = np.vecdot(spline.cells[cell], (position - cell)[:, None] ** np.arange(4))
+    assert_allclose(values, log_ndtr(margin), rtol=1e-8, atol=1e-9)

@@ -1,0 +1,180 @@
+"""Seeds, threads, progress, Ctrl-C and convergence."""
+
+import signal
+import subprocess
+import sys
+import threading
+import tracemalloc
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import pymc_sparsevb as svb
+from pymc_sparsevb.compat import get_group
+from pymc_sparsevb.fitters import progress, run
+from pymc_sparsevb.selection import calibration, cavi, walker
+from pymc_sparsevb.selection.moves import walk
+from pymc_sparsevb.simulate import sparse_probit
+from tests.cases import load_case
+from tests.problems import make_model, random_problem
+
+METHODS = pytest.mark.parametrize("method", ["calibrated", "mean-field", "paper"])
+
+
+@pytest.fixture(scope="module")
+def model():
+    return make_model(**random_problem(0, 60, 12))
+
+
+@pytest.fixture(autouse=True)
+def _ctrl_c_raises():
+    """A shell's background job starts with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def same(first, second):
+    groups = ("posterior", "selection", "variational")
+    return all(get_group(first, name).equals(get_group(second, name)) for name in groups)
+
+
+@METHODS
+def test_a_seed_repeats_the_fit_on_any_number_of_cores(model, method):
+    unseeded = svb.fit_mfvb(method, model=model, cores=1)
+    seed = unseeded.attrs["random_seed"]
+    assert same(unseeded, svb.fit_mfvb(method, model=model, random_seed=seed, cores=3))
+    assert not same(unseeded, svb.fit_mfvb(method, model=model, random_seed=seed + 1))
+
+
+@pytest.mark.parametrize("seed", [lambda: np.random.default_rng(1), lambda: [1, 2, 3, 4]])
+def test_other_kinds_of_seed(model, seed):
+    assert same(*(svb.fit_mfvb(model=model, draws=3, random_seed=seed()) for _ in range(2)))
+
+
+@METHODS
+@pytest.mark.parametrize(("chains", "draws"), [(1, 1), (3, 7), (2, 3001)])
+def test_any_number_of_chains_and_draws(model, method, chains, draws):
+    idata = svb.fit_mfvb(method, model=model, chains=chains, draws=draws, random_seed=0)
+    assert idata["posterior"]["beta"].shape == (chains, draws, 12)
+    assert (idata["posterior"]["gamma"][..., 1] == 1).all()
+    assert (idata["posterior"]["gamma"][..., -1] == 0).all()
+
+
+@METHODS
+def test_the_model_is_left_as_it_was(method):
+    model = load_case("weak").model()
+    data, variables = model["X"].get_value(), dict(model.named_vars)
+    idata = svb.fit_mfvb(method, model=model)
+    idata["constant_data"]["X"].values[:] = 0
+    idata["observed_data"]["y"].values[:] = 0
+    assert (model["X"].get_value() == data).all()
+    assert (model.rvs_to_values[model["y"]].data == load_case("weak").y).all()
+    assert model.named_vars == variables
+
+
+@METHODS
+def test_progress_shows_on_long_fits_only(model, method, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "PATIENCE", np.inf)
+    svb.fit_mfvb(method, model=model)
+    monkeypatch.setattr(progress, "PATIENCE", 0)
+    svb.fit_mfvb(method, model=model, progressbar=False)
+    assert capsys.readouterr().out == ""
+    svb.fit_mfvb(method, model=model)
+    assert ("Correcting" if method == "calibrated" else "Coordinate ascent") in capsys.readouterr().out
+
+
+def interrupt_during(stage, monkeypatch):
+    @contextmanager
+    def interrupting_bar(enabled):
+        def report(name, done, expected):
+            if name == stage:
+                signal.raise_signal(signal.SIGINT)
+
+        yield report
+
+    monkeypatch.setattr(run, "progress_bar", interrupting_bar)
+
+
+@METHODS
+def test_ctrl_c_returns_what_is_finished(model, method, monkeypatch):
+    interrupt_during("Correcting" if method == "calibrated" else "Coordinate ascent", monkeypatch)
+    with pytest.warns(svb.ConvergenceWarning):
+        idata = svb.fit_mfvb(method, model=model)
+    assert not idata.attrs["converged"]
+    assert np.isfinite(svb.effects(idata).to_numpy()).all()
+
+
+@pytest.mark.parametrize("stage", ["Coordinate ascent", "Matching moments"])
+def test_ctrl_c_before_any_correction_stops_the_default(model, stage, monkeypatch):
+    interrupt_during(stage, monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
+        svb.fit_mfvb(model=model)
+
+
+def test_ctrl_c_reaches_the_compiled_loop(model, monkeypatch):
+    svb.fit_mfvb(model=model, draws=0)
+    started, iterations_done = threading.Event(), []
+
+    def long_walk(target, schedule, state, *rest):
+        started.set()
+        walk(target, schedule, state, *rest)
+        iterations_done.append(state.acceptance[1])
+
+    def press_ctrl_c(thread=threading.get_ident()):  # noqa: B008
+        started.wait()
+        threading.Timer(0.2, signal.pthread_kill, [thread, signal.SIGINT]).start()
+
+    monkeypatch.setattr(calibration, "WARM_UP", (5_000_000,))
+    monkeypatch.setattr(walker, "walk", long_walk)
+    threading.Thread(target=press_ctrl_c, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        svb.fit_mfvb(model=model)
+    assert max(iterations_done) < 5_000_000
+
+
+@METHODS
+def test_convergence_is_reported(model, method):
+    idata = svb.fit_mfvb(method, model=model, draws=0)
+    assert idata.attrs["converged"] == 1
+    assert idata["variational"]["converged"]
+    assert (idata.attrs["corrections"] == "none") == (method != "calibrated")
+
+
+def test_running_out_of_iterations_warns(model, monkeypatch):
+    monkeypatch.setattr(cavi, "MAX_SWEEPS", 2)
+    with pytest.warns(svb.ConvergenceWarning, match="after 2 iterations"):
+        assert not svb.fit_mfvb("paper", model=model)["variational"]["converged"]
+
+    monkeypatch.setattr(calibration, "ERROR_GOALS", (1e-9, 1e-9, 1e-9))
+    monkeypatch.setattr(calibration, "LONGEST_ROUND", 256)
+    with pytest.warns(svb.ConvergenceWarning, match="Monte Carlo errors reach 0.0"):
+        idata = svb.fit_mfvb(model=model, random_seed=0)
+    assert not idata.attrs["converged"]
+    assert (idata["posterior"]["gamma"][..., 1] == 1).all()
+
+
+@METHODS
+def test_many_columns_need_no_square_matrix(method):
+    simulation = sparse_probit(40, 12_000, 0, n_active=2)
+    model = make_model(simulation.X, simulation.y, rho=0.0002, sd=1)
+    tracemalloc.start()
+    svb.fit_mfvb(method, model=model, draws=0, random_seed=0, progressbar=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 12_000**2  # an eighth of one such matrix
+
+
+def test_the_numerics_import_neither_pymc_nor_arviz():
+    script = """
+import pkgutil, sys, types, importlib, importlib.util
+package = types.ModuleType("pymc_sparsevb")
+package.__path__ = importlib.util.find_spec("pymc_sparsevb").submodule_search_locations
+sys.modules["pymc_sparsevb"] = package  # skips __init__, which imports the fitters
+import pymc_sparsevb.selection as selection
+for module in pkgutil.iter_modules(selection.__path__, "pymc_sparsevb.selection."):
+    importlib.import_module(module.name)
+sys.exit(bool({"pymc", "pytensor", "arviz", "xarray"} & set(sys.modules)))
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
