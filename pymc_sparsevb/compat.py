@@ -1,8 +1,10 @@
 """Every difference between PyMC 5 (PyTensor 2, ArviZ 0) and PyMC 6 (PyTensor 3, ArviZ 1)."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import xarray as xr
 
@@ -42,6 +44,29 @@ ASSIGNING_OPS = {"AdvancedIncSubtensor", "AdvancedIncSubtensor1", "IncSubtensor"
 def join_arguments(op: Any, inputs: Sequence[Any]) -> tuple[int, Sequence[Any]]:
     """The axis and the pieces of a Join, given the interpreted inputs."""
     return (int(inputs[0].array), inputs[1:]) if PYMC_5 else (op.axis, inputs)
+
+
+@cache
+def stabilise_sigmoid_gradient() -> None:
+    """Have log(1 - sigmoid(x)) become -softplus(x) before PyMC takes its gradient.
+
+    PyTensor 2 has this rewrite, but its pattern misses the -1 * sigmoid(x) of a canonical graph.
+    """
+    if PYMC_5:
+        from pytensor.graph.rewriting.basic import PatternNodeRewriter
+        from pytensor.tensor.math import log1p, mul, neg, sigmoid, softplus
+        from pytensor.tensor.rewriting.basic import register_stabilize
+
+        def is_minus_one(variable: Any) -> bool:
+            return bool(np.all(getattr(variable, "data", 0) == -1))
+
+        minus_one = {"pattern": "factor", "constraint": is_minus_one}
+        rewrite = PatternNodeRewriter(
+            (log1p, (mul, minus_one, (sigmoid, "x"))),
+            (neg, (softplus, "x")),
+            allow_multiple_clients=True,
+        )
+        register_stabilize(rewrite, name="pymc_sparsevb_log1m_sigmoid")
 
 
 def make_result(groups: Mapping[str, xr.Dataset], attrs: Mapping[str, Any]) -> Result:

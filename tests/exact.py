@@ -23,7 +23,7 @@ def enumerate_posterior(X, y, rho, sd, mean=0.0, offset=0.0):
 
 
 def _integrate(X, y, offset, mean, sd, size=2**13):
-    """One model's log evidence and moments, by quasi-random importance sampling from a Student t."""
+    """One model's log evidence and moments, by quasi-random importance sampling."""
     signs, k = 2 * y - 1, X.shape[1]
     if k == 0:
         return log_ndtr(signs * offset).sum(), np.empty(0), np.empty(0)

@@ -128,7 +128,11 @@ def test_order_units_and_coding_do_not_matter(seed):
         "offset": -problem["offset"][rows],
     }
     table = svb.effects(fit(problem, draws=4000)).iloc[columns]
-    truth = table["pip"].to_numpy(), table["mean"].to_numpy() / units, table["sd"].to_numpy() / units
+    truth = (
+        table["pip"].to_numpy(),
+        table["mean"].to_numpy() / units,
+        table["sd"].to_numpy() / units,
+    )
     assert_matches(fit(changed, draws=4000), truth, tolerance=0.04)
 
 

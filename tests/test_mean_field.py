@@ -145,7 +145,9 @@ def assert_better_and_rising(ours, published):
 @pytest.mark.parametrize("name", CASES)
 def test_the_bound_beats_the_published_one_on_the_references(name):
     model = load_case(name).model()
-    fits = (svb.fit_mfvb(m, model=model, draws=0, progressbar=False) for m in ("mean-field", "paper"))
+    fits = (
+        svb.fit_mfvb(m, model=model, draws=0, progressbar=False) for m in ("mean-field", "paper")
+    )
     assert_better_and_rising(*(fit["variational"]["elbo"].values for fit in fits))
 
 

@@ -246,7 +246,9 @@ def test_repeated_responses_share_a_predictor():
     assert_reads(model, np.vstack([X, X]), y=y.ravel())
 
 
-@pytest.mark.parametrize("predictor", [lambda g, b: 2 * (X[:1] @ (g * b)), lambda g, b: (2 * g * b * X[:1]).sum(1)])
+@pytest.mark.parametrize(
+    "predictor", [lambda g, b: 2 * (X[:1] @ (g * b)), lambda g, b: (2 * g * b * X[:1]).sum(1)]
+)
 def test_one_row(predictor):
     model = build(predictor, lambda eta: pm.Bernoulli("y", invprobit(eta), observed=Y[:1]))
     assert_reads(model, X[:1], mean=2 * MEAN, sd=2 * SD, y=Y[:1])

@@ -81,7 +81,7 @@ REFUSED = {
     "gaussian": ({"response": lambda e: pm.Normal("y", e, observed=Y)}, "'y' has a Normal"),
     "trials": ({"response": lambda e: pm.Binomial("y", 2, invprobit(e), observed=Y)}, "n other"),
     "total size": (observing(lambda: Y, total_size=100), "total_size"),
-    "minibatch": (observing(lambda: pm.Minibatch(Y, batch_size=N), total_size=N), "minibatches"),
+    "minibatch": (observing(lambda: pm.Minibatch(Y * 1.0, batch_size=N)), "minibatches"),
     "minibatch of X": (
         predicting(lambda g, b: pm.Minibatch(X, batch_size=N) @ (g * b)),
         "minibatches",

@@ -52,7 +52,10 @@ def test_the_layout_is_that_of_pm_sample(idata, mcmc):
         ours, theirs = get_group(idata, group), get_group(mcmc, group)
         assert set(ours.variables) == set(theirs.variables)
         for name in ours.variables:
-            assert (ours[name].dims, ours[name].dtype.kind) == (theirs[name].dims, theirs[name].dtype.kind)
+            assert (ours[name].dims, ours[name].dtype.kind) == (
+                theirs[name].dims,
+                theirs[name].dtype.kind,
+            )
             if not {"chain", "draw"} & set(ours[name].dims):
                 assert_array_equal(ours[name], theirs[name])
 
@@ -65,7 +68,9 @@ def test_the_default_agrees_with_pm_sample(mcmc):
     assert_allclose(ours, theirs, atol=0.06)
     # The slab as a whole, masked-out draws included.
     for statistic in ("mean", "std"):
-        both = [getattr(fit["posterior"]["z"], statistic)(("chain", "draw")) for fit in (idata, mcmc)]
+        both = [
+            getattr(fit["posterior"]["z"], statistic)(("chain", "draw")) for fit in (idata, mcmc)
+        ]
         assert_allclose(*both, atol=0.12)
 
 
@@ -107,7 +112,10 @@ def test_effects_of_a_foreign_result_need_its_model(mcmc):
     [
         ([10, 20, 30, 40], [10, 20, 30, 40]),
         (["alpha", "b", "c", "d"], ["alpha", "b", "c", "d"]),
-        (pd.MultiIndex.from_product([["a", "b"], [1, 2]]), ["('a', 1)", "('a', 2)", "('b', 1)", "('b', 2)"]),
+        (
+            pd.MultiIndex.from_product([["a", "b"], [1, 2]]),
+            ["('a', 1)", "('a', 2)", "('b', 1)", "('b', 2)"],
+        ),
     ],
 )
 def test_labels_survive_a_file(features, expected, tmp_path):
@@ -182,7 +190,9 @@ def test_arviz_and_pymc_accept_it(idata):
     predicted = pm.sample_posterior_predictive(
         idata, model=model, predictions=True, random_seed=0, progressbar=False
     )["predictions"]["y"]
-    eta = idata["posterior"]["alpha"].values[..., None] + idata["posterior"]["effect"].values @ new.T
+    eta = (
+        idata["posterior"]["alpha"].values[..., None] + idata["posterior"]["effect"].values @ new.T
+    )
     expected = stats.norm.cdf(eta).mean(axis=(0, 1))
     assert_allclose(predicted.mean(("chain", "draw")), expected, atol=0.04)
 

@@ -82,7 +82,9 @@ def test_progress_shows_on_long_fits_only(model, method, monkeypatch, capsys):
     svb.fit_mfvb(method, model=model, progressbar=False)
     assert capsys.readouterr().out == ""
     svb.fit_mfvb(method, model=model)
-    assert ("Correcting" if method == "calibrated" else "Coordinate ascent") in capsys.readouterr().out
+    assert (
+        "Correcting" if method == "calibrated" else "Coordinate ascent"
+    ) in capsys.readouterr().out
 
 
 def interrupt_during(stage, monkeypatch):

@@ -80,7 +80,9 @@ def fit_mfvb(
     if method not in get_args(Method):
         raise ValueError(f"method must be one of {quoted(get_args(Method))}, not {method!r}.")
     if diagonal and method != "paper":
-        raise ValueError(f'diagonal=True is for method="paper"; method="{method}" has no use for it.')
+        raise ValueError(
+            f'diagonal=True is for method="paper"; method="{method}" has no use for it.'
+        )
     # Imported here so that importing the package doesn't load Numba.
     from pymc_sparsevb.selection.calibration import calibrate
     from pymc_sparsevb.selection.cavi import draw_effects, published_steps

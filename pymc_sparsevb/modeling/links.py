@@ -4,6 +4,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorLike, TensorVariable
 
+from pymc_sparsevb.compat import stabilise_sigmoid_gradient
+
 
 def invprobit(eta: TensorLike) -> TensorVariable:
     """The standard normal distribution function, written so that its logarithms stay finite.
@@ -13,6 +15,7 @@ def invprobit(eta: TensorLike) -> TensorVariable:
     This is ``sigmoid(log Phi(eta) - log Phi(-eta))``: the same function, in a form from which
     PyMC takes the log-probability and its gradient without underflow.
     """
+    stabilise_sigmoid_gradient()
     eta = pt.as_tensor(eta)
     # Not abs(eta), whose gradient at zero is zero.
     sign = pt.switch(eta < 0, -1.0, 1.0)

@@ -14,7 +14,9 @@ ADVICE = "Give each coefficient at most one indicator of its own, as in X @ (gam
 
 @dataclass(frozen=True)
 class Design:
-    """predictor = offset + sum_j columns[j] * gamma[indicator_j] * (shift_j + scale_j * beta[slab_j]).
+    """The predictor is offset + sum_j effect_j * columns[j], with
+
+        effect_j = gamma[indicator_j] * (shift_j + scale_j * beta[slab_j])
 
     Masked columns come first, and a column outside the mask has the indicator ABSENT.
     """
@@ -36,7 +38,7 @@ class _Table:
     scale: Floats
     columns: Floats
 
-    def take(self, chosen: Array) -> "_Table":
+    def take(self, chosen: Array | slice) -> "_Table":
         return _Table(*(array[chosen] for array in vars(self).values()))
 
 
@@ -56,7 +58,7 @@ def read_design(predictor: Form, priors: Priors) -> Design:
     coefficients = np.flatnonzero(table.slab >= 0)
     order = _declared_order(table.indicator[coefficients], table.slab[coefficients], priors)
     in_place = np.array_equal(coefficients[order], np.arange(len(order)))
-    main = table.take(np.s_[: len(order)] if in_place else coefficients[order])
+    main = table.take(slice(len(order)) if in_place else coefficients[order])
     _check_pairing(main, priors)
     offset, shift = _fold_constants(main, table.take(table.slab < 0), priors)
     # Undo the rounding of sqrt(2) inside the link, so that beta is its own effect.
@@ -75,10 +77,13 @@ def _tabulate(terms: Terms, n_rows: int) -> _Table:
     # One row can't show what differs between rows, so there the array with most axes is the data.
     data_rank = max([1, *(factor.rank for factor in terms.factors)]) if n_rows == 1 else np.inf
     same_variables = len(terms.indicator) == len(terms.slab) == 1
-    data, scales = [], [np.ones((1, terms.count))]
+    data: list[Array] = []
+    scales = [np.ones((1, terms.count))]
     for factor in terms.factors:
         is_scale = len(factor.values) == 1 and factor.rank < data_rank
-        (scales if is_scale and (same_variables or factor.values.size == 1) else data).append(factor.values)
+        (scales if is_scale and (same_variables or factor.values.size == 1) else data).append(
+            factor.values
+        )
     values, scale = product(data), product(scales)[0]
     if len(terms.alive) > 1 or not same_variables:
         values = np.where(terms.alive, values, 0.0)
@@ -95,7 +100,9 @@ def _tabulate(terms: Terms, n_rows: int) -> _Table:
     first, which = _distinct(indicator[alive], slab[alive])
     columns = np.zeros((len(first), n_rows))
     np.add.at(columns, (which, np.nonzero(alive)[0]), values[alive])
-    return _Table(indicator[alive][first], slab[alive][first], np.full(len(first), scale[0]), columns)
+    return _Table(
+        indicator[alive][first], slab[alive][first], np.full(len(first), scale[0]), columns
+    )
 
 
 def _distinct(indicator: Indices, slab: Indices) -> tuple[Indices, Indices]:
@@ -137,7 +144,9 @@ def _check_pairing(table: _Table, priors: Priors) -> None:
     slabs, counts = np.unique(table.slab, return_counts=True)
     if counts.max() > 1:
         slab = slabs[counts.argmax()]
-        masks = {locate(priors.indicators, k).name for k in table.indicator[table.slab == slab] if k >= 0}
+        masks = {
+            locate(priors.indicators, k).name for k in table.indicator[table.slab == slab] if k >= 0
+        }
         raise UnsupportedModelError(
             f"An entry of {locate(priors.slabs, slab).name!r} is not simply switched off by a 0 in "
             f"{quoted(sorted(masks))}: it has several indicators, or an effect when its indicator "
@@ -160,7 +169,9 @@ def _fold_constants(main: _Table, constants: _Table, priors: Priors) -> tuple[Fl
     by_indicator[main.indicator[masked]] = np.flatnonzero(masked)
     by_slab[main.slab[~masked]] = np.flatnonzero(~masked)
     switched = constants.indicator >= 0
-    host = np.where(switched, by_indicator[constants.indicator], by_slab[centre_code(constants.slab)])
+    host = np.where(
+        switched, by_indicator[constants.indicator], by_slab[centre_code(constants.slab)]
+    )
 
     ratio, proportional = _ratios(constants.columns, main.columns[host])
     folds = proportional & (host >= 0)

@@ -40,10 +40,14 @@ def compute_deterministics(
     for start in range(0, len(slabs), chunk):
         rows = slice(start, start + chunk)
         given = {
-            batch: _cast(forms.values_at(values[variable], indicators[rows], slabs[rows]), batch.dtype)
+            batch: _cast(
+                forms.values_at(values[variable], indicators[rows], slabs[rows]), batch.dtype
+            )
             for variable, batch in inputs.items()
         }
-        for name, output, value in zip(names, outputs, evaluate(batched, constants | given), strict=True):
+        for name, output, value in zip(
+            names, outputs, evaluate(batched, constants | given), strict=True
+        ):
             if name not in results:
                 shape = np.shape(value)[np.ndim(value) - output.type.ndim :]
                 results[name] = np.empty((len(slabs), *shape), output.type.dtype)

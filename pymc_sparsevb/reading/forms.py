@@ -7,7 +7,7 @@ through without a copy and can be told from the constants that multiply it.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 
 import numpy as np
@@ -129,9 +129,9 @@ def _multiply_terms(left: Terms, right: Terms) -> Terms:
     if left.count > 1 and right.count > 1:
         raise NotAffineError
     alive = left.alive & right.alive
-    if left.slab.max() >= 0 and right.slab.max() >= 0:
-        if (alive & (left.slab >= 0) & (right.slab >= 0)).any():
-            raise NotAffineError
+    two_slabs = left.slab.max() >= 0 and right.slab.max() >= 0
+    if two_slabs and (alive & (left.slab >= 0) & (right.slab >= 0)).any():
+        raise NotAffineError
     if left.indicator.max() >= 0 and right.indicator.max() >= 0:
         both = alive & (left.indicator >= 0) & (right.indicator >= 0)
         if (both & (left.indicator != right.indicator)).any():
@@ -179,7 +179,12 @@ def gather(form: Form, positions: Array) -> Form:
 def stack_scalars(scalars: Sequence[Form]) -> Form:
     """A vector with one part, so that products of such vectors stay linear in their length."""
     rows = [
-        np.hstack([np.empty((3, 0)), *(np.broadcast_arrays(p.indicator, p.slab, p.weights) for p in form.parts)])
+        np.hstack(
+            [
+                np.empty((3, 0)),
+                *(np.broadcast_arrays(p.indicator, p.slab, p.weights) for p in form.parts),
+            ]
+        )
         for form in scalars
     ]
     counts = np.array([row.shape[1] for row in rows])
@@ -228,10 +233,12 @@ def _without_zeros(terms: Terms, axis: int) -> Terms:
             needed = max(int(np.count_nonzero(array, axis=-1).max()), 1)
             if needed < terms.count:
                 order = np.argsort(array == 0, axis=-1, kind="stable")[..., :needed]
-                return terms.map(
-                    lambda a, order=order: np.take_along_axis(a, order, -1) if a.shape[-1] > 1 else a
-                )
+                return terms.map(partial(_take_terms, order))
     return terms
+
+
+def _take_terms(order: Array, array: Array) -> Array:
+    return np.take_along_axis(array, order, -1) if array.shape[-1] > 1 else array
 
 
 def two_values(form: Form) -> tuple[Array, Floats, Floats]:
@@ -241,7 +248,9 @@ def two_values(form: Form) -> tuple[Array, Floats, Floats]:
         indicator, slab, alive, weights = np.broadcast_arrays(*part.arrays[:3], part.weights)
         indicator = np.where(alive, indicator, ABSENT)
         which = np.where(which == ABSENT, indicator.max(axis=-1), which)
-        if (alive & (slab >= 0)).any() or ((indicator >= 0) & (indicator != which[..., None])).any():
+        if (alive & (slab >= 0)).any() or (
+            (indicator >= 0) & (indicator != which[..., None])
+        ).any():
             raise NotAffineError
         off += (weights * (indicator == ABSENT)).sum(axis=-1)
         on += weights.sum(axis=-1)
@@ -267,7 +276,11 @@ def values_at(form: Form, indicators: Array, slabs: Floats) -> Floats:
             if index.max() >= 0
         )
         weights = part.weights
-        if weights.shape[-1] > 1 and variables.shape[-1:] == weights.shape[-1:] and variables.size == len(slabs) * part.count:
+        if (
+            weights.shape[-1] > 1
+            and variables.shape[-1:] == weights.shape[-1:]
+            and variables.size == len(slabs) * part.count
+        ):
             # Every entry sums the same variables, as in X @ effects: one matrix product.
             result += np.tensordot(variables.reshape(len(slabs), -1), weights, axes=(1, -1))
         else:

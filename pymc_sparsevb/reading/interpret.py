@@ -78,7 +78,9 @@ def rearrange(value: Any, positions: Array) -> Any:
     if isinstance(value, Form):
         return forms.gather(value, positions)
     # An argument may broadcast, so go through its own positions.
-    sources = (np.broadcast_to(positions_of(a), value.shape).flat[positions] for a in value.arguments)
+    sources = (
+        np.broadcast_to(positions_of(a), value.shape).flat[positions] for a in value.arguments
+    )
     arguments = tuple(map(rearrange, value.arguments, map(np.asarray, sources)))
     return Curve(value.node, arguments, positions.shape)
 
@@ -190,7 +192,9 @@ def _arithmetic(node: Apply, inputs: list[Any]) -> Form:
             return forms.add(forms.mask(_summand(chosen), keep), forms.mask(_summand(other), ~keep))
         case "Switch", [Form() as condition, chosen, other]:
             which, off, on = forms.two_values(condition)
-            chosen = forms.multiply(forms.from_two_values(which, off != 0, on != 0), _summand(chosen))
+            chosen = forms.multiply(
+                forms.from_two_values(which, off != 0, on != 0), _summand(chosen)
+            )
             other = forms.multiply(forms.from_two_values(which, off == 0, on == 0), _summand(other))
             return forms.add(chosen, other)
     raise NotAffineError
@@ -209,7 +213,9 @@ def _function_of_indicator(node: Apply, inputs: list[Any]) -> Form:
         at_zero.append(off)
         at_one.append(on)
     assert which is not None
-    return forms.from_two_values(which, run_elementwise(node, at_zero), run_elementwise(node, at_one))
+    return forms.from_two_values(
+        which, run_elementwise(node, at_zero), run_elementwise(node, at_one)
+    )
 
 
 def _structural(node: Apply, inputs: list[Any]) -> list[Value]:
@@ -245,7 +251,9 @@ def _matrix_product(left: Form, right: Form) -> Form:
     if left.shape[-1] != right.shape[-2]:
         raise ValueError(f"can't multiply matrices of shapes {left.shape} and {right.shape}")
     left = left.map(lambda array: array[..., None, :], (*left.shape, 1))
-    right = right.map(lambda array: array[..., None, :, :, :], (*right.shape[:-2], 1, *right.shape[-2:]))
+    right = right.map(
+        lambda array: array[..., None, :, :, :], (*right.shape[:-2], 1, *right.shape[-2:])
+    )
     return forms.total(forms.multiply(left, right), [-2])
 
 

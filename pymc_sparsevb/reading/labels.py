@@ -23,6 +23,8 @@ def label_coefficients(model: pm.Model, priors: Priors, design: Design) -> list[
         # Where two variables share a coordinate, the masked one comes first and keeps it.
         if label is None or label in taken:
             label = _entry_name(model, locate(priors.slabs, slab), slab)
+        while label in taken:  # a column that is named like a variable
+            label = f"{label}'"
         labels.append(label)
         taken.add(label)
     return labels

@@ -55,7 +55,7 @@ def _as_function_of_one_form(
     indicators[:2] = [[False], [True]]
     slabs = priors.sd * rng.standard_normal((8, len(priors.sd)))
     samples = [forms.values_at(leaf, indicators, slabs) for leaf in leaves]
-    candidates = []
+    candidates: list[tuple[Form, Callable[[Floats], Floats]]] = []
     for base, sample in zip(leaves, samples, strict=True):
         lines = [_line_through(sample, other) for other in samples]
         if all(lines):
@@ -78,7 +78,9 @@ def _curve_values(value: Known | Form | Curve, given: dict[int, Floats]) -> Arra
     if isinstance(value, Known):
         return value.array
     if isinstance(value, Curve) and id(value) not in given:
-        given[id(value)] = run_elementwise(value.node, [_curve_values(a, given) for a in value.arguments])
+        given[id(value)] = run_elementwise(
+            value.node, [_curve_values(a, given) for a in value.arguments]
+        )
     return given[id(value)]
 
 
@@ -88,7 +90,11 @@ def _line_through(x: Floats, y: Floats) -> tuple[Floats, Floats] | None:
     varies = np.abs(spread).max(axis=0) > 1e-13 * np.abs(x).max(axis=0)
     slope = (spread * rise).sum(axis=0) / np.where(varies, (spread**2).sum(axis=0), np.inf)
     # Any slope fits an entry that never moves, such as a row of zeros; it takes the others'.
-    slope = np.where(varies, slope, np.median(slope[np.broadcast_to(varies, slope.shape)]) if varies.any() else 0.0)
+    slope = np.where(
+        varies,
+        slope,
+        np.median(slope[np.broadcast_to(varies, slope.shape)]) if varies.any() else 0.0,
+    )
     intercept = y.mean(axis=0) - slope * x.mean(axis=0)
     size = np.abs(y).max(axis=0)
     if not (np.abs(slope * x + intercept - y) <= 1e-10 * size).all():

@@ -39,7 +39,8 @@ class Regression:
 
 
 def read_regression(model: pm.Model) -> Regression:
-    graph, values = read_graph(model), {}
+    graph = read_graph(model)
+    values: Values = {}
     priors = read_priors(model, graph, values)
     probability, observations = _read_response(graph, values)
     try:
@@ -88,8 +89,9 @@ def _read_response(graph: ModelGraph, values: Values) -> tuple[Variable, Array]:
     if observations.size == 0:
         raise ValueError(f"{name!r} has no rows of data.")
     if not ((observations == 0) | (observations == 1)).all():
+        found = quoted(np.unique(observations).tolist())
         raise UnsupportedModelError(
-            f"The data of {name!r} must be 0 or 1, but hold {quoted(np.unique(observations).tolist())}. "
+            f"The data of {name!r} must be 0 or 1, but hold {found}. "
             'Recode them, as in observed=(y == "case") or observed=(y > 0).'
         )
     observations = observations.astype(graph.response.type.dtype)
@@ -164,8 +166,14 @@ def _check_against_graph(regression: Regression, probability: Variable, rows: Ar
     """The last line of defence: at random points, both must give the same probabilities."""
     problem, design, priors = regression.problem, regression.design, regression.priors
     rng = np.random.default_rng(0)
-    constants = {v: value.array for v, value in regression.values.items() if isinstance(value, Known)}
-    unit = np.sqrt(problem.n_rows / problem.n_columns / np.where(problem.squared_norms > 0, problem.squared_norms, 1))
+    constants = {
+        v: value.array for v, value in regression.values.items() if isinstance(value, Known)
+    }
+    unit = np.sqrt(
+        problem.n_rows
+        / problem.n_columns
+        / np.where(problem.squared_norms > 0, problem.squared_norms, 1)
+    )
     for share_included, reach in [(0.5, 1.0), (0.3, 3.0), (0.8, 20.0)]:
         indicators = (rng.random((1, len(priors.probability))) < share_included).astype(int)
         slabs = priors.sd * rng.standard_normal((1, len(priors.sd)))

@@ -40,7 +40,9 @@ def effects(idata: Result, *, model: pm.Model | None = None, level: float = 0.95
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, as in level=0.95, but it is {level}.")
     if not isinstance(idata, xr.DataTree) and not hasattr(idata, "groups"):
-        raise ValueError(f"Expected a fitter's or pm.sample's result, not a {type(idata).__name__}.")
+        raise ValueError(
+            f"Expected a fitter's or pm.sample's result, not a {type(idata).__name__}."
+        )
     tails = np.array([1 - level, 1 + level]) / 2
     posterior, selection = get_group(idata, "posterior"), get_group(idata, "selection")
     if selection is None:
@@ -112,7 +114,9 @@ def _summarise_draws(posterior: xr.Dataset | None, model: pm.Model | None) -> xr
 
 def _mixture_quantiles(selection: xr.Dataset, tails: Floats) -> Floats:
     """Quantiles of a spike at zero mixed with a Normal that has the included moments."""
-    pip, mean, sd = (selection[name].to_numpy() for name in ("pip", "mean_if_included", "sd_if_included"))
+    pip, mean, sd = (
+        selection[name].to_numpy() for name in ("pip", "mean_if_included", "sd_if_included")
+    )
     with np.errstate(all="ignore"):
         negative, levels = pip * ndtr(-mean / sd), tails[:, None]
         within_slab = np.where(levels < negative, levels, levels - (1 - pip)) / pip

@@ -57,7 +57,9 @@ def coefficient_dataset(regression: Regression, arrays: Mapping[str, Array]) -> 
 
 def coefficient_index(selection: xr.Dataset) -> pd.Index:
     """The labels with their own types again."""
-    pairs = zip(selection["coefficient"].values.tolist(), selection["label_type"].values, strict=True)
+    pairs = zip(
+        selection["coefficient"].values.tolist(), selection["label_type"].values, strict=True
+    )
     return pd.Index([LABEL_TYPES[kind](label) for label, kind in pairs], name="coefficient")
 
 

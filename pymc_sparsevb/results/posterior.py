@@ -37,7 +37,9 @@ def posterior_arrays(
     indicators[:, unused] = rng.random((size, len(unused))) < priors.probability[unused]
 
     draw, column = effects.draw, effects.column
-    slabs[draw, design.slab[column]] = (effects.effect - design.shift[column]) / design.scale[column]
+    slabs[draw, design.slab[column]] = (effects.effect - design.shift[column]) / design.scale[
+        column
+    ]
     masked = design.indicator[column] >= 0
     indicators[draw[masked], design.indicator[column[masked]]] = 1
 

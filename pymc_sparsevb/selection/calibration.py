@@ -71,7 +71,9 @@ def calibrate(
             caution = 2.5 if team.rugged else 1.0
             may_stop = len(rounds) >= ROUNDS and done >= least * caution
             if may_stop or len(rounds) % 4 == 2:
-                shortfall = caution * (monte_carlo_errors(stretches).T / ERROR_GOALS).max(axis=1) ** 2
+                shortfall = (
+                    caution * (monte_carlo_errors(stretches).T / ERROR_GOALS).max(axis=1) ** 2
+                )
                 converged = bool(may_stop and shortfall.max() <= 1)
                 expected = int(max(done * shortfall.max(), least * caution))
                 report("Correcting", done, done if converged else max(expected, done + length))
@@ -144,7 +146,9 @@ def _pick_draws(
     )
 
 
-def _smooth(problem: Problem, stretches: list[Stretch], scanned: Floats, iterations: int) -> Marginals:
+def _smooth(
+    problem: Problem, stretches: list[Stretch], scanned: Floats, iterations: int
+) -> Marginals:
     """Blend the walk's averages with the Rao-Blackwellised ones under the sites.
 
     The walk is exact but says little about a column that it seldom flips; the sites are

@@ -106,7 +106,12 @@ def diagonal_precision(problem: Problem, indices: Indices, inclusion: Floats) ->
 
 
 def sweep(
-    problem: Problem, active: ActiveSet, inclusion: Floats, latent: Floats, *, diagonal: bool = False
+    problem: Problem,
+    active: ActiveSet,
+    inclusion: Floats,
+    latent: Floats,
+    *,
+    diagonal: bool = False,
 ) -> Approximation:
     """Steps 1 to 3. With `diagonal`, step 2 leaves out Sigma_jl for l != j."""
     indices, weights = active.indices, inclusion[active.indices]

@@ -79,7 +79,11 @@ class LowRank:
         moment = self._moment(inclusion)
         for start in range(0, len(inclusion), BLOCK):
             block = slice(start, start + BLOCK)
-            update, columns, before = self.update[block], self.columns[block], inclusion[block].copy()
+            update, columns, before = (
+                self.update[block],
+                self.columns[block],
+                inclusion[block].copy(),
+            )
             coupling = -(update @ update.T) * (columns @ columns.T)
             np.fill_diagonal(coupling, 0.0)
             coupled = before * self.self_coupling[block] - np.vecdot(update @ moment, columns)

@@ -4,7 +4,8 @@ A response family enters only through `Sites`: one Gaussian factor for each row.
 of included columns, with G = X'DX + V^-1, c = X'(b - D base) + V^-1 m0 and M = G_AA^-1, the
 sweep operator on A gives the symmetric matrix S and the vector r:
 
-    S_AA = -M,    S_Aj = M G_Aj,    S_jl = G_jl - G_jA M G_Al,    r_A = M c_A,    r_j = c_j - G_jA r_A
+    S_AA = -M,    S_Aj = M G_Aj,    S_jl = G_jl - G_jA M G_Al
+    r_A = M c_A,    r_j = c_j - G_jA r_A
 
 Flipping any set F of columns, in or out, changes the log evidence by
 
@@ -45,7 +46,11 @@ class Submodel:
     members: Indices
     root: Floats
     mean: Floats
-    log_evidence: float  # beside the prior's terms, and against the empty model
+    log_posterior: float  # of the set of members, up to a constant
+
+    @property
+    def variances(self) -> Floats:
+        return np.vecdot(self.root, self.root)
 
 
 def fit_submodel(problem: Problem, sites: Sites, members: Indices, base: Floats) -> Submodel:
@@ -55,8 +60,19 @@ def fit_submodel(problem: Problem, sites: Sites, members: Indices, base: Floats)
     root = inverse_root(scaled @ scaled.T + np.diag(precision))
     pull = columns @ (sites.shifts - sites.weights * base) + precision * problem.slab_mean[members]
     whitened = pull @ root
-    log_evidence = (float(whitened @ whitened) + log_determinant(root)) / 2
-    return Submodel(members, root, root @ whitened, log_evidence)
+    log_evidence = (whitened @ whitened + log_determinant(root)) / 2
+    log_prior = problem.entry_log_odds[members[problem.selectable[members]]].sum()
+    return Submodel(members, root, root @ whitened, float(log_evidence + log_prior))
+
+
+def drop_log_odds(problem: Problem, submodel: Submodel) -> Floats:
+    """The members' part of `Scan.flip_log_odds`, without a pass over the other columns."""
+    evidence = _evidence_gain(submodel.mean, -submodel.variances)
+    return evidence - problem.entry_log_odds[submodel.members]
+
+
+def _evidence_gain(scores: Floats, pivots: Floats) -> Floats:
+    return (scores**2 / pivots - np.log(np.abs(pivots))) / 2
 
 
 @dataclass(frozen=True)
@@ -71,13 +87,6 @@ class Scan:
     pivots: Floats
     scores: Floats
 
-    @property
-    def log_posterior(self) -> float:
-        """The submodel's log posterior probability, up to a constant."""
-        members = self.submodel.members
-        chosen = members[self.problem.selectable[members]]
-        return self.submodel.log_evidence + float(self.problem.entry_log_odds[chosen].sum())
-
     @cached_property
     def prior_gains(self) -> Floats:
         """The prior's part of each flip's log odds; minus infinity where it forbids the flip."""
@@ -86,8 +95,7 @@ class Scan:
     @cached_property
     def flip_log_odds(self) -> Floats:
         """The log posterior odds of flipping each column alone."""
-        evidence = self.scores**2 / self.pivots - np.log(np.abs(self.pivots))
-        return self.prior_gains + evidence / 2
+        return self.prior_gains + _evidence_gain(self.scores, self.pivots)
 
     def conditional_moments(self) -> tuple[Floats, Floats]:
         """Each effect's mean and variance if its column is included, the other flags unchanged."""
@@ -106,7 +114,7 @@ class Scan:
         """S[first, second] for pairs of different columns that are not members."""
         columns, projection = self.problem.columns, self.projection
         gram = np.vecdot(columns[first] * self.sites.weights, columns[second])
-        return gram - np.vecdot(projection[:, first], projection[:, second], axis=0)
+        return gram - np.vecdot(projection.T[first], projection.T[second])
 
     def residual_columns(self, rows: Indices) -> Floats:
         """Some rows of the weighted design, less its regression on the members; p by len(rows)."""
@@ -137,6 +145,6 @@ def scan(problem: Problem, sites: Sites, members: Indices, base: Floats) -> Scan
     explained = np.einsum("kj,kj->j", projection, projection)
     pivots = np.maximum(sites.squared_norms - explained, 0.0) + precision
     scores = products[-1] + precision * problem.slab_mean
-    pivots[members] = -np.vecdot(submodel.root, submodel.root)
+    pivots[members] = -submodel.variances
     scores[members] = submodel.mean
     return Scan(problem, sites, base, submodel, projection, pivots, scores)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
-from pymc_sparsevb.selection.engine import Scan, scan
+from pymc_sparsevb.selection.engine import Scan, Submodel, drop_log_odds, fit_submodel, scan
 from pymc_sparsevb.selection.moves import MAX_FLIPS
 
 # For an increasing tuple of columns, the best log odds seen for flipping them all, from each
@@ -36,8 +36,9 @@ def member_pairs(here: Scan, loose: Flags) -> Jumps:
     """Swaps and joint drops."""
     members, rows = here.submodel.members, here.member_rows()
     # Only strongly linked columns do together what they don't do one after the other.
-    row, second = np.nonzero(_closeness(here, rows) > 0.25)
-    return _useful_pairs(here, loose, members[row], second, rows[row, second])
+    free = here.problem.selectable & ~loose
+    row, second = np.nonzero((_closeness(here, rows) > 0.25) & np.outer(free[members], free))
+    return _useful_pairs(here, members[row], second, rows[row, second])
 
 
 def outside_pairs(here: Scan, loose: Flags) -> Iterator[Jumps]:
@@ -59,7 +60,7 @@ def outside_pairs(here: Scan, loose: Flags) -> Iterator[Jumps]:
                 break
             closeness[probes, nearest] = 0.0
             first, second = outside[start + probes[close]], outside[start + nearest[close]]
-            yield _useful_pairs(here, loose, first, second, here.outside_entries(first, second))
+            yield _useful_pairs(here, first, second, here.outside_entries(first, second))
 
 
 def rival_models(here: Scan, loose: Flags) -> Iterator[Jumps]:
@@ -76,21 +77,22 @@ def rival_models(here: Scan, loose: Flags) -> Iterator[Jumps]:
     if not (banned.size or try_full):
         return
 
-    home = _prune(here, allowed)
-    rivals = [_prune(_rescan(here, full), allowed)] if try_full else []
+    home = _rescan(here, _prune(here, members, allowed).members)
+    rivals = [_prune(here, full, allowed)] if try_full else []
     for column in np.intersect1d(banned, home.submodel.members):
-        rival, others = _rescan(home, np.setdiff1d(home.submodel.members, column)), allowed.copy()
+        kept, others = np.setdiff1d(home.submodel.members, column), allowed.copy()
         others[column] = False
         for _ in range(3):
-            entering = np.where(others & (rival.pivots > 0), rival.flip_log_odds, -np.inf).argmax()
-            if not others[entering]:
+            there = _rescan(here, kept)
+            gains = np.where(others & (there.pivots > 0), there.flip_log_odds, -np.inf)
+            if gains.max() < 2 * WORST_LOG_ODDS:
                 break
-            others[entering] = False
-            rival = _prune(_rescan(rival, np.union1d(rival.submodel.members, entering)), others)
-            rivals.append(rival)
+            others[gains.argmax()] = False
+            rivals.append(_prune(here, np.union1d(kept, gains.argmax()), others))
+            kept = rivals[-1].members
     for rival in rivals:
-        flips = np.setxor1d(home.submodel.members, rival.submodel.members)
-        log_odds = rival.log_posterior - home.log_posterior
+        flips = np.setxor1d(home.submodel.members, rival.members)
+        log_odds = rival.log_posterior - home.submodel.log_posterior
         if 1 < len(flips) <= MAX_FLIPS and _is_shortcut(log_odds, home.flip_log_odds[flips]):
             yield _tabulate(home, flips[None], np.array([log_odds]))
 
@@ -99,27 +101,27 @@ def _rescan(here: Scan, members: Indices) -> Scan:
     return scan(here.problem, here.sites, members, here.base)
 
 
-def _prune(here: Scan, allowed: Flags) -> Scan:
+def _prune(here: Scan, members: Indices, allowed: Flags) -> Submodel:
     """Drop the members that the posterior would rather be without, the worst half at a time."""
     while True:
-        members = here.submodel.members
-        gains = np.where(allowed[members], here.flip_log_odds[members], -np.inf)
+        submodel = fit_submodel(here.problem, here.sites, members, here.base)
+        gains = np.where(allowed[members], drop_log_odds(here.problem, submodel), -np.inf)
         if not (count := int((gains > 0).sum())):
-            return here
-        here = _rescan(here, np.sort(members[np.argsort(-gains)[(count + 1) // 2 :]]))
+            return submodel
+        members = np.sort(members[np.argsort(-gains)[(count + 1) // 2 :]])
 
 
 def _closeness(here: Scan, member_rows: Floats) -> Floats:
-    """|S_ij| / sqrt|S_ii S_jj|, for members i: zero if i and j have nothing to do with each other."""
+    """|S_ij| / sqrt|S_ii S_jj|, for members i: how strongly i and j are linked."""
     scale = np.sqrt(np.abs(here.pivots))
     return np.abs(member_rows) / np.outer(scale[here.submodel.members], scale)
 
 
-def _useful_pairs(here: Scan, loose: Flags, first: Indices, second: Indices, cross: Floats) -> Jumps:
+def _useful_pairs(here: Scan, first: Indices, second: Indices, cross: Floats) -> Jumps:
     fit, volume = here.pair_terms(first, second, cross)
     log_odds = here.prior_gains[first] + here.prior_gains[second] + fit - volume
-    useful = _is_shortcut(log_odds, here.flip_log_odds[np.array([first, second])])
-    useful = np.flatnonzero(useful & (first != second) & ~loose[second])
+    shortcut = _is_shortcut(log_odds, here.flip_log_odds[np.array([first, second])])
+    useful = np.flatnonzero(shortcut & (first != second))
     useful = useful[np.argsort(-log_odds[useful])[:MAX_PAIRS]]
     return _tabulate(here, np.sort(np.column_stack([first, second])[useful]), log_odds[useful])
 

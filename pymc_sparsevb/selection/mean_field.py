@@ -88,5 +88,14 @@ def _best_latent(problem: Problem, active: ActiveSet, inclusion: Floats, mean: F
     precision = diagonal_precision(problem, indices, inclusion)
     centre = (problem.slab_mean / problem.slab_variance)[indices] / precision
     columns = active.columns * inclusion[indices, None]
-    mode = find_mode(problem.likelihood, base, columns, centre, precision, mean[indices], tolerance=1e-9, max_steps=2)
+    mode = find_mode(
+        problem.likelihood,
+        base,
+        columns,
+        centre,
+        precision,
+        mean[indices],
+        tolerance=1e-9,
+        max_steps=2,
+    )
     return mode.predictor - problem.offset + mode.slope

@@ -61,11 +61,11 @@ class Schedule(NamedTuple):
 class Members(NamedTuple):
     """Included columns, and their Gaussian posterior N(mean, root root') under the sites.
 
-    The arrays have spare room: only the first count[0] entries are in use.
+    The arrays have spare room: only the first size[0] entries are in use.
     A root with a single row stands for a diagonal matrix.
     """
 
-    count: Indices
+    size: Indices
     indices: Indices
     effects: Floats
     mean: Floats
@@ -138,7 +138,7 @@ def walk(
 
         # The state is written where the next record goes, and stays there if a record is due.
         start = end = tally.ends[recorded]
-        for position in range(members.count[0]):
+        for position in range(members.size[0]):
             effects[members.indices[position]] = members.effects[position]
             tally.record_columns[end] = members.indices[position]
             end += 1
@@ -167,7 +167,7 @@ def _flip(
 ) -> float:
     """Flip some columns, none of which is loose. Returns the misfit afterwards."""
     members, included, size = state.members, state.included, len(flips)
-    if members.count[0] + SPARE_MEMBERS > len(members.indices):
+    if members.size[0] + SPARE_MEMBERS > len(members.indices):
         return misfit
     # The last effect to leave hands its standard score to the first to enter, so that twins trade
     # freely. Leaving backwards and entering forwards makes the whole move its own inverse.
@@ -181,7 +181,8 @@ def _flip(
             log_odds += _enter(target, state, flips[k], score)
             score = rng.standard_normal()
 
-    screen = _screen(log_odds)
+    # The sites were matched in one mode, and may be far off about a jump to another.
+    screen = _screen(log_odds) if size == 1 else 0.0
     if screen >= 0 or rng.random() < math.exp(screen):
         proposed = _members_misfit(target, state)
         if rng.random() < math.exp(proposed - misfit + log_odds - screen):
@@ -212,7 +213,7 @@ def _regress(target: Target, state: State, column: int) -> tuple[float, float]:
         weighted[i] = target.weights[i] * x[i]
         score += target.shifts[i] * x[i] - weighted[i] * state.base[i]
     _project(target.columns, members, weighted, regression)
-    for position in range(members.count[0]):
+    for position in range(members.size[0]):
         score -= regression[position] * members.mean[position]
     explained = _whiten(members, regression, whitened)
     _colour(members, whitened, regression)
@@ -224,7 +225,7 @@ def _enter(target: Target, state: State, column: int, standard_score: float) -> 
     """Make `column` a member, and return the log odds of doing so."""
     pivot, score = _regress(target, state, column)
     members, regression = state.members, state.member_work[0]
-    count, mean, sd = members.count[0], score / pivot, 1 / math.sqrt(pivot)
+    count, mean, sd = members.size[0], score / pivot, 1 / math.sqrt(pivot)
     effect = mean + math.copysign(sd, mean) * standard_score
     for position in range(count):
         members.effects[position] -= regression[position] * effect
@@ -233,7 +234,7 @@ def _enter(target: Target, state: State, column: int, standard_score: float) -> 
         members.root[count, position] = 0.0
     members.indices[count], members.effects[count], members.mean[count] = column, effect, mean
     members.root[count, count] = sd
-    members.count[0] = count + 1
+    members.size[0] = count + 1
     return target.entry_log_odds[column] + score * mean / 2 + math.log(sd)
 
 
@@ -241,7 +242,7 @@ def _enter(target: Target, state: State, column: int, standard_score: float) -> 
 def _leave(target: Target, state: State, column: int) -> tuple[float, float]:
     """Undo `_enter`: drop a member, and return the log odds and its effect's standard score."""
     members, row, covariance = state.members, state.member_work[0], state.member_work[1]
-    root, last, leaving = members.root, members.count[0] - 1, 0
+    root, last, leaving = members.root, members.size[0] - 1, 0
     while members.indices[leaving] != column:
         leaving += 1
     for k in range(last + 1):
@@ -263,7 +264,7 @@ def _leave(target: Target, state: State, column: int) -> tuple[float, float]:
         root[leaving, k] = root[last, k]
     members.indices[leaving] = members.indices[last]
     members.effects[leaving], members.mean[leaving] = members.effects[last], members.mean[last]
-    members.count[0] = last
+    members.size[0] = last
     log_odds = -target.entry_log_odds[column] - mean * mean / (2 * variance) - math.log(sd)
     return log_odds, (effect - mean) / math.copysign(sd, mean)
 
@@ -291,7 +292,7 @@ def _move_loose(
     included = flips != was_included
     new = mean + rng.standard_normal() / math.sqrt(pivot) if included else 0.0
     x, predictor, step = target.columns[column], state.row_work[0], new - old
-    for position in range(members.count[0]):
+    for position in range(members.size[0]):
         members.effects[position] -= regression[position] * step
         members.mean[position] -= regression[position] * step
     for i in range(len(x)):
@@ -318,7 +319,7 @@ def _hold_loose(target: Target, state: State, held: State, loose_columns: Indice
             members.mean[count] = target.pull[j] / target.precision[j]
             members.root[0, count] = 1 / math.sqrt(target.precision[j])
             count += 1
-    members.count[0] = count
+    members.size[0] = count
     if count < MANY_LOOSE:
         return False
     _copy(members, held.accepted)
@@ -336,7 +337,7 @@ def _hold_loose(target: Target, state: State, held: State, loose_columns: Indice
 def _release_loose(target: Target, state: State, held: State) -> None:
     """Take over the effects of `held`. The members' mean follows the change in their base."""
     members, work = state.members, state.member_work
-    for position in range(held.members.count[0]):
+    for position in range(held.members.size[0]):
         state.effects[held.members.indices[position]] = held.members.effects[position]
     _predict(target, state)
     _predict(target, held)
@@ -348,7 +349,7 @@ def _release_loose(target: Target, state: State, held: State) -> None:
     _project(target.columns, members, change, work[0])
     _whiten(members, work[0], work[1])
     _colour(members, work[1], work[0])
-    for position in range(members.count[0]):
+    for position in range(members.size[0]):
         members.mean[position] -= work[0, position]
     _copy(members, state.accepted)
 
@@ -360,7 +361,7 @@ def _hamiltonian(target: Target, state: State, step_size: float, rng: np.random.
     Motion under the sites is an exact rotation, and the misfit's gradient supplies the kicks.
     A quarter turn gives an independent draw when the sites are right.
     """
-    members, count = state.members, state.members.count[0]
+    members, count = state.members, state.members.size[0]
     predictor, residual = state.row_work[0], state.row_work[1]
     work = state.member_work
     force, whitened, kick, velocity = work[0], work[1], work[2], work[3]
@@ -465,7 +466,7 @@ def _four_columns(
 
     Taking four at a time lets them share one pass over the vector.
     """
-    indices, last = members.indices, members.count[0] - 1
+    indices, last = members.indices, members.size[0] - 1
     return (
         columns[indices[start]],
         columns[indices[min(start + 1, last)]],
@@ -477,7 +478,7 @@ def _four_columns(
 @helper
 def _project(columns: Floats, members: Members, vector: Floats, out: Floats) -> None:
     """out = X_A' vector. Writes up to three entries past the members."""
-    for start in range(0, members.count[0], 4):
+    for start in range(0, members.size[0], 4):
         a, b, c, d = _four_columns(columns, members, start)
         sum_a = sum_b = sum_c = sum_d = 0.0
         for i in range(len(vector)):
@@ -491,7 +492,7 @@ def _project(columns: Floats, members: Members, vector: Floats, out: Floats) -> 
 @helper
 def _add_members(columns: Floats, members: Members, predictor: Floats) -> None:
     """predictor += X_A effects."""
-    count, effects = members.count[0], members.effects
+    count, effects = members.size[0], members.effects
     effects[count] = effects[count + 1] = effects[count + 2] = 0.0
     for start in range(0, count, 4):
         a, b, c, d = _four_columns(columns, members, start)
@@ -503,7 +504,7 @@ def _add_members(columns: Floats, members: Members, predictor: Floats) -> None:
 @helper
 def _whiten(members: Members, vector: Floats, out: Floats) -> float:
     """out = root' vector. Returns its squared length."""
-    count, root, length = members.count[0], members.root, 0.0
+    count, root, length = members.size[0], members.root, 0.0
     for k in range(count):
         out[k] = vector[k] * root[0, k] if len(root) == 1 else 0.0
     for position in range(count if len(root) > 1 else 0):
@@ -518,7 +519,7 @@ def _whiten(members: Members, vector: Floats, out: Floats) -> float:
 @helper
 def _colour(members: Members, vector: Floats, out: Floats) -> None:
     """out = root vector."""
-    count, root = members.count[0], members.root
+    count, root = members.size[0], members.root
     if len(root) == 1:
         _whiten(members, vector, out)
         return
@@ -531,7 +532,7 @@ def _colour(members: Members, vector: Floats, out: Floats) -> None:
 
 @inlined
 def _copy(source: Members, destination: Members) -> None:
-    count = destination.count[0] = source.count[0]
+    count = destination.size[0] = source.size[0]
     for position in range(count):
         destination.indices[position] = source.indices[position]
         destination.effects[position] = source.effects[position]

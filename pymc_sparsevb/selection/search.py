@@ -53,7 +53,15 @@ def _improve(problem: Problem, subset: Subset) -> Subset | None:
 def _fit(problem: Problem, members: Indices, guess: Floats) -> Subset:
     columns, variance = problem.columns[members], problem.slab_variance[members]
     centre = problem.slab_mean[members]
-    mode = find_mode(problem.likelihood, problem.offset, columns, centre, 1 / variance, guess[members], tolerance=1e-4)
+    mode = find_mode(
+        problem.likelihood,
+        problem.offset,
+        columns,
+        centre,
+        1 / variance,
+        guess[members],
+        tolerance=1e-4,
+    )
     root = inverse_root(columns @ columns.T + np.diag(1 / variance))
     prior = 1 - problem.prior_inclusion
     prior[members] = problem.prior_inclusion[members]

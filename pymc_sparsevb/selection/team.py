@@ -12,7 +12,7 @@ from pymc_sparsevb.selection.problem import Problem
 from pymc_sparsevb.selection.walker import Position, Stretch, advance, scan_position
 
 TARGET_ACCEPTANCE = 0.7
-CHEAP_SCAN = 1e6  # multiplications
+CHEAP_SCAN = 8e5  # multiplications
 
 
 class Team:
@@ -47,8 +47,14 @@ class Team:
 
         def run(start: Position, rng: np.random.Generator) -> Stretch:
             return advance(
-                self.problem, self.sites, schedule, start, rng,
-                iterations=iterations, n_records=n_records, stop=stop,
+                self.problem,
+                self.sites,
+                schedule,
+                start,
+                rng,
+                iterations=iterations,
+                n_records=n_records,
+                stop=stop,
             )
 
         # Compiled code never sees Ctrl-C, so it runs in the pool while this thread waits.
@@ -70,11 +76,13 @@ class Team:
         self.visited = np.mean([stretch.effect_moments[0] for stretch in stretches], axis=0)
         self.loose = tuning.find_loose(self.problem, self.sites, self.visited.sum())
         if shortfall is not None:
-            self.effort = np.clip(self.effort * np.clip(np.sqrt(2 * shortfall), 0.7, 3.0), 1.0, tuning.MAX_EFFORT)
+            self.effort = np.clip(
+                self.effort * np.clip(np.sqrt(2 * shortfall), 0.7, 3.0), 1.0, tuning.MAX_EFFORT
+            )
 
     @property
     def rugged(self) -> bool:
-        """Whether a likely model has a likely rival that single flips reach only with difficulty."""
+        """Whether a likely model has a likely rival that single flips seldom reach."""
         return any(
             np.abs(log_odds).min() < 3 and not self.loose[list(jump)].any()
             for jump, log_odds in self.jumps.items()
@@ -112,4 +120,6 @@ class Team:
         inclusion = np.maximum(expit(np.sign(scan.pivots) * scan.flip_log_odds), 1e-100)
         mean, variance = scan.conditional_moments()
         self.scan_weight += weight
-        self.scan_sums += weight * inclusion * np.vstack([np.ones_like(mean), mean, variance + mean**2])
+        self.scan_sums += (
+            weight * inclusion * np.vstack([np.ones_like(mean), mean, variance + mean**2])
+        )

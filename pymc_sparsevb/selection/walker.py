@@ -6,7 +6,15 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.selection.engine import Scan, Sites, fit_submodel, scan
-from pymc_sparsevb.selection.moves import SPARE_MEMBERS, Members, Schedule, State, Tally, Target, walk
+from pymc_sparsevb.selection.moves import (
+    SPARE_MEMBERS,
+    Members,
+    Schedule,
+    State,
+    Tally,
+    Target,
+    walk,
+)
 from pymc_sparsevb.selection.problem import Draws, Problem
 
 
@@ -104,7 +112,7 @@ def _lay_out(problem: Problem, sites: Sites, loose: Flags, position: Position) -
     room = min(2 * count + 55, int((~loose).sum())) + SPARE_MEMBERS
     state = _empty_state(position, base, room, root_rows=room)
     for members in (state.members, state.accepted):
-        members.count[0] = count
+        members.size[0] = count
         members.indices[:count], members.effects[:count] = indices, position.effects[indices]
         members.mean[:count], members.root[:count, :count] = submodel.mean, submodel.root
     return state

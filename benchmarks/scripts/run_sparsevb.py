@@ -1,0 +1,20 @@
+"""Run PyPI's sparsevb, which has a logit link only, in its own environment. See peers.py."""
+
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import sparsevb
+
+warnings.simplefilter("ignore")
+folder = Path(sys.argv[1])
+X, y = np.loadtxt(folder / "X.txt"), np.loadtxt(folder / "y.txt")
+seconds = []
+for _ in range(4):
+    started = time.perf_counter()
+    fit = sparsevb.svb_fit_logit(X, y)
+    seconds.append(time.perf_counter() - started)
+np.savetxt(folder / "seconds.txt", [np.median(seconds[1:])])
+np.savetxt(folder / "answer.txt", fit["gamma"])
