@@ -1,0 +1,34 @@
+"""The manual's snippets and the examples run as they stand."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from examples import alzheimer
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if BLOCK.search(page.read_text(encoding="utf-8"))
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_snippets(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    # A page may go on from the README's model.
+    first = BLOCK.findall((ROOT / "README.md").read_text(encoding="utf-8"))[:1]
+    for block in first + BLOCK.findall(page.read_text(encoding="utf-8")):
+        exec(block, namespace)
+    assert (namespace["svb"].effects(namespace["idata"])["pip"].iloc[:3] > 0.9).all()
+
+
+def test_the_alzheimer_example(capsys):
+    alzheimer.main()
+    selected = capsys.readouterr().out.split("Selected")[1].split("Next in line")[0]
+    names = {line.split()[0] for line in selected.strip().splitlines()[3:]}
+    assert names == {"intercept", "tau", "VEGF", "Cystatin_C"}
