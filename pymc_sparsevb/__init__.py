@@ -1,16 +1,35 @@
 """Fast Bayesian variable selection for PyMC models."""
 
 from pymc_sparsevb.errors import ConvergenceWarning, UnsupportedModelError
+from pymc_sparsevb.fitters.cross_validation import cross_validate
+from pymc_sparsevb.fitters.gibbs import sample_gibbs
 from pymc_sparsevb.fitters.mfvb import fit_mfvb
 from pymc_sparsevb.modeling.links import invprobit
+from pymc_sparsevb.results.compare import Comparison, compare
 from pymc_sparsevb.results.effects import effects
+from pymc_sparsevb.results.plots import (
+    plot_compare,
+    plot_cross_validation,
+    plot_elbo,
+    plot_inclusion,
+)
+from pymc_sparsevb.results.predict import predict
 from pymc_sparsevb.version import __version__
 
 __all__ = [
+    "Comparison",
     "ConvergenceWarning",
     "UnsupportedModelError",
     "__version__",
+    "compare",
+    "cross_validate",
     "effects",
     "fit_mfvb",
     "invprobit",
+    "plot_compare",
+    "plot_cross_validation",
+    "plot_elbo",
+    "plot_inclusion",
+    "predict",
+    "sample_gibbs",
 ]

@@ -136,6 +136,19 @@ def test_order_units_and_coding_do_not_matter(seed):
     assert_matches(fit(changed, draws=4000), truth, tolerance=0.04)
 
 
+@pytest.mark.parametrize("seed", range(2, 8))
+@pytest.mark.parametrize(
+    ("shape", "shift"), [((300, 10), 100), ((200, 300), 100), ((200, 300), 1e6)]
+)
+def test_uncentred_columns_that_the_intercept_cannot_offset(shape, shift, seed):
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal(shape)
+    y = respond(1.5 * (X[:, 0] - X[:, 1]), rng)
+    rho, sd = np.r_[np.full(shape[1], 2 / shape[1]), 1], np.r_[np.ones(shape[1]), 2]
+    problem = {"X": np.column_stack([X + shift, np.ones(len(X))]), "y": y, "rho": rho, "sd": sd}
+    assert (fit(problem, random_seed=seed, draws=0)["selection"]["pip"][:2] > 0.99).all()
+
+
 def test_the_stated_error_is_the_scatter_over_seeds():
     model = load_case("weak").model()
     fits = [svb.fit_mfvb(model=model, draws=0, random_seed=seed)["selection"] for seed in range(20)]

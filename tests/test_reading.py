@@ -155,6 +155,7 @@ def test_predictors(spelling):
         (lambda g, b: pt.einsum("ij,j->i", 3 * pm.Data("X", X), g * b), 3),
         (lambda g, b: sum(SCALES[j] * g[j] * b[j] * X[:, j] for j in range(P)), SCALES),
         (lambda g, b: X @ pt.switch(g, 1e-9 * b, 0), 1e-9),
+        (lambda g, b: pm.Data("X", X) @ pt.diag(SCALES) @ (g * b), SCALES),
     ],
 )
 def test_constant_factors_are_part_of_the_effect(predictor, factor):
@@ -233,6 +234,30 @@ def test_coefficients_picked_by_row():
     assert_reads(build(lambda g, b: (g * b)[GROUP] * OFFSET), design)
 
 
+def test_coefficients_picked_by_row_keep_their_scale():
+    model = build(lambda g, b: (g * (1 + SCALES * b))[GROUP] * OFFSET)
+    assert_reads(model, np.eye(P)[GROUP] * OFFSET[:, None], mean=1 + SCALES * MEAN, sd=SCALES * SD)
+
+
+def test_centring_through_the_intercept():
+    means = np.array([50.0, -20, 0, 1])
+    assert_reads(build(lambda g, b: -pt.dot(means, g * b) + (X + means) @ (g * b)))
+
+
+def test_data_prepared_inside_the_model():
+    def predictor(g, b):
+        data = pm.Data("X", X)
+        return (data - pt.median(data, axis=0)) @ (g * b)
+
+    assert_reads(build(predictor), X - np.median(X, axis=0))
+
+
+def test_single_precision():
+    with pytensor.config.change_flags(floatX="float32"):
+        model = build(response=lambda eta: pm.Bernoulli("y", pt.exp(logcdf(eta)), observed=Y))
+        assert_allclose(read_regression(model).problem.slab_variance, SD**2, rtol=1e-5)
+
+
 def test_a_centred_predictor():
     def predictor(g, b):
         return X @ (g * b) - (X @ (g * b)).mean()
@@ -286,7 +311,7 @@ def test_named_dims():
             gamma = pmd.Bernoulli("gamma", 0.3, dims="feature")
             eta = pmd.Deterministic("eta", design.dot(gamma * beta))
             observed = pmd.as_xtensor(Y, dims=("row",))
-            pmd.Bernoulli("y", pmd.math.erfc(-eta / np.sqrt(2)) / 2, observed=observed)
+            pmd.Bernoulli("y", svb.invprobit(eta), observed=observed)
         else:
             gamma = pmd.as_xtensor(pm.Bernoulli("gamma", 0.3, dims="feature"), dims=("feature",))
             eta = pmd.Deterministic("eta", (design * gamma * beta).sum("feature"))

@@ -76,6 +76,10 @@ REFUSED = {
     "beta prior": ({"indicator": lambda: pm.Bernoulli("g", pm.Beta("r", 1, 1))}, "'r' has a Beta"),
     "counts as mask": ({"indicator": lambda: pm.Binomial("g", 2, 0.5, shape=P)}, "no indicator"),
     "potential": (beside(lambda e: pm.Potential("tilt", e.sum())), "Potential 'tilt'"),
+    "noisy deterministic": (
+        beside(lambda e: pm.Deterministic("d", e + pm.Normal.dist())),
+        "'d' makes",
+    ),
     "two responses": (beside(lambda e: pm.Normal("z", e, observed=Y)), "'y', 'z'"),
     "no response": ({"response": lambda e: None}, "no observed variable"),
     "gaussian": ({"response": lambda e: pm.Normal("y", e, observed=Y)}, "'y' has a Normal"),
@@ -116,6 +120,7 @@ def test_bad_entries_are_located(bad):
     ("data", "message"),
     [
         ({"X": X[:5]}, r"shape \(5,\), but its data have shape \(12,\)"),
+        ({"X": X[:1]}, r"shape \(1,\), but its data"),
         ({"X": X[:, :3]}, "one column for each coefficient"),
         ({"X": X[:, :1]}, "one column for each coefficient"),
         ({"rho": 1.5}, "'gamma' must be between 0 and 1, but it is 1.5"),

@@ -97,7 +97,7 @@ def test_effects_of_a_selection_from_the_result(idata):
 
 
 def test_effects_of_a_foreign_result_need_its_model(mcmc):
-    with pytest.raises(ValueError, match=r"effects\(idata, model=model\)"):
+    with pytest.raises(ValueError, match="pass model=model"):
         svb.effects(mcmc)
     with pm.Model() as other:
         pm.Bernoulli("y", pm.math.invprobit(pm.Normal("z")), observed=Y)
@@ -154,6 +154,8 @@ def test_deterministics_are_those_of_pymc():
             "by_term": model["X"] * model["effect"],
             "solved": pt.linalg.solve(pt.diag(1 + z**2), z),
             "same": z,
+            "median": pt.median(p),
+            "if_included": pt.switch(gamma, z, np.nan),
         }.items():
             pm.Deterministic(name, value)
     ours = get_group(svb.fit_mfvb(model=model, draws=20, chains=2, random_seed=0), "posterior")

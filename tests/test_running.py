@@ -13,7 +13,7 @@ import pytest
 import pymc_sparsevb as svb
 from pymc_sparsevb.compat import get_group
 from pymc_sparsevb.fitters import progress, run
-from pymc_sparsevb.selection import calibration, cavi, walker
+from pymc_sparsevb.selection import calibration, cavi, estimates, walker
 from pymc_sparsevb.selection.moves import walk
 from pymc_sparsevb.simulate import sparse_probit
 from tests.cases import load_case
@@ -149,7 +149,7 @@ def test_running_out_of_iterations_warns(model, monkeypatch):
     with pytest.warns(svb.ConvergenceWarning, match="after 2 iterations"):
         assert not svb.fit_mfvb("paper", model=model)["variational"]["converged"]
 
-    monkeypatch.setattr(calibration, "ERROR_GOALS", (1e-9, 1e-9, 1e-9))
+    monkeypatch.setattr(estimates, "ERROR_GOALS", (1e-9, 1e-9, 1e-9))
     monkeypatch.setattr(calibration, "LONGEST_ROUND", 256)
     with pytest.warns(svb.ConvergenceWarning, match="Monte Carlo errors reach 0.0"):
         idata = svb.fit_mfvb(model=model, random_seed=0)

@@ -11,7 +11,7 @@ import xarray as xr
 
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning, quoted
-from pymc_sparsevb.fitters.run import Seed, package, start_run
+from pymc_sparsevb.fitters.run import Seed, package, start_run, walk_attrs
 from pymc_sparsevb.reading.regression import Regression, read_regression
 from pymc_sparsevb.results.groups import coefficient_dataset, selection_dataset
 from pymc_sparsevb.selection.problem import Report
@@ -77,16 +77,12 @@ def fit_mfvb(
     UnsupportedModelError
         If the model can't be fitted exactly as it was declared.
     """
-    if method not in get_args(Method):
-        raise ValueError(f"method must be one of {quoted(get_args(Method))}, not {method!r}.")
-    if diagonal and method != "paper":
-        raise ValueError(
-            f'diagonal=True is for method="paper"; method="{method}" has no use for it.'
-        )
+    check_method(method, diagonal)
     # Imported here so that importing the package doesn't load Numba.
     from pymc_sparsevb.selection.calibration import calibrate
     from pymc_sparsevb.selection.cavi import draw_effects, published_steps
     from pymc_sparsevb.selection.mean_field import mean_field_steps
+    from pymc_sparsevb.selection.walker import Position
 
     with start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run:
         regression = read_regression(run.model)
@@ -99,15 +95,12 @@ def fit_mfvb(
 
         attrs: dict[str, Any] = {"method": method, "diagonal": int(diagonal)}
         if method == "calibrated":
-            fit = calibrate(problem, optimum.approximation, n_draws, run.rng, run.pool, run.report)
-            effects, converged = fit.draws, fit.converged
-            selection = selection_dataset(regression, fit.marginals, pip_mcse=fit.errors[0])
-            attrs |= {
-                "corrections": ", ".join(fit.corrections),
-                "iterations": fit.iterations,
-                "largest_pip_mcse": float(fit.errors[0].max()),
-                "largest_mean_mcse_in_sds": float(fit.errors[1].max()),
-            }
+            q = optimum.approximation
+            start = Position(q.inclusion > 0.5, np.where(q.inclusion > 0.5, q.mean, 0.0))
+            fit = calibrate(problem, start, n_draws, run.rng, run.pool.map, run.report)
+            effects, converged = fit.draws, fit.finished
+            selection = selection_dataset(regression, fit.marginals, fit.errors)
+            attrs |= {"corrections": ", ".join(fit.moves), **walk_attrs(fit)}
         else:
             effects = draw_effects(optimum.approximation, n_draws, run.rng)
             converged = optimum.converged
@@ -119,6 +112,13 @@ def fit_mfvb(
     if not converged:
         warnings.warn(_shortfall(attrs), ConvergenceWarning, stacklevel=2)
     return result
+
+
+def check_method(method: str, diagonal: bool) -> None:
+    if method not in get_args(Method):
+        raise ValueError(f"method must be one of {quoted(get_args(Method))}, not {method!r}.")
+    if diagonal and method != "paper":
+        raise ValueError(f'diagonal=True is for method="paper"; "{method}" has no use for it.')
 
 
 def _finish(steps: Iterator["Optimum"], report: Report, *, is_the_answer: bool) -> "Optimum":

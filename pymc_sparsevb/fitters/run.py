@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pymc as pm
@@ -25,6 +25,9 @@ from pymc_sparsevb.results.posterior import posterior_arrays
 from pymc_sparsevb.selection.problem import Draws, Report
 from pymc_sparsevb.version import __version__
 
+if TYPE_CHECKING:
+    from pymc_sparsevb.selection.estimates import WalkFit
+
 Seed = int | Sequence[int] | np.random.Generator | np.random.RandomState | None
 
 
@@ -38,6 +41,7 @@ class Run:
     names: list[str]
     seed: int
     rng: np.random.Generator
+    cores: int
     pool: Executor
     report: Report
     started: float
@@ -69,7 +73,7 @@ def start_run(
         ThreadPoolExecutor(cores) as pool,
         progress_bar(bool(progressbar)) as report,
     ):
-        yield Run(model, chains, draws, names, seed, rng, pool, report, started)
+        yield Run(model, chains, draws, names, seed, rng, cores, pool, report, started)
 
 
 def whole_number(name: str, value: object, *, least: int) -> int:
@@ -103,6 +107,14 @@ def package(
     for group in groups.values():
         group.attrs.update(attrs)
     return make_result(groups, attrs)
+
+
+def walk_attrs(fit: "WalkFit") -> dict[str, Any]:
+    return {
+        "iterations": fit.iterations,
+        "largest_pip_mcse": float(fit.errors[0].max()),
+        "largest_mean_mcse_in_sds": float(fit.errors[1].max()),
+    }
 
 
 def _stored_names(model: pm.Model, var_names: Sequence[str] | None) -> list[str]:

@@ -15,6 +15,10 @@ def invprobit(eta: TensorLike) -> TensorVariable:
     This is ``sigmoid(log Phi(eta) - log Phi(-eta))``: the same function, in a form from which
     PyMC takes the log-probability and its gradient without underflow.
     """
+    if dims := getattr(getattr(eta, "type", None), "dims", None):  # a tensor of pymc.dims
+        from pytensor.xtensor import as_xtensor
+
+        return as_xtensor(invprobit(eta.values), dims=dims)
     stabilise_sigmoid_gradient()
     eta = pt.as_tensor(eta)
     # Not abs(eta), whose gradient at zero is zero.

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
-from pymc_sparsevb.reading.forms import ABSENT, Form, Terms, centre_code, product
+from pymc_sparsevb.reading.forms import ABSENT, PER_VARIABLE, Form, Terms, centre_code, product
 from pymc_sparsevb.reading.priors import Priors, locate
 
 ADVICE = "Give each coefficient at most one indicator of its own, as in X @ (gamma * beta)."
@@ -80,29 +80,28 @@ def _tabulate(terms: Terms, n_rows: int) -> _Table:
     data: list[Array] = []
     scales = [np.ones((1, terms.count))]
     for factor in terms.factors:
-        is_scale = len(factor.values) == 1 and factor.rank < data_rank
-        (scales if is_scale and (same_variables or factor.values.size == 1) else data).append(
-            factor.values
-        )
-    values, scale = product(data), product(scales)[0]
+        if same_variables:
+            is_scale = len(factor.values) == 1 and factor.rank < data_rank
+        else:
+            is_scale = factor.values.size == 1 or factor.rank == PER_VARIABLE
+        (scales if is_scale else data).append(factor.values)
+    values, scale = product(data), product(scales)
     if len(terms.alive) > 1 or not same_variables:
         values = np.where(terms.alive, values, 0.0)
     values = np.broadcast_to(values, (n_rows, terms.count))
 
     if same_variables:
-        row = (terms.indicator[0], terms.slab[0], scale, terms.alive.any(axis=0))
+        row = (terms.indicator[0], terms.slab[0], scale[0], terms.alive.any(axis=0))
         indicator, slab, scale, alive = np.broadcast_arrays(*row)
         table = _Table(indicator, slab, scale, values.T)
         return table if alive.all() else table.take(alive)
 
     # Rows name different variables, as in beta[group]: give each variable a column.
-    indicator, slab, alive, _ = np.broadcast_arrays(*terms.arrays[:3], values)
+    indicator, slab, alive, scale, _ = np.broadcast_arrays(*terms.arrays[:3], scale, values)
     first, which = _distinct(indicator[alive], slab[alive])
     columns = np.zeros((len(first), n_rows))
     np.add.at(columns, (which, np.nonzero(alive)[0]), values[alive])
-    return _Table(
-        indicator[alive][first], slab[alive][first], np.full(len(first), scale[0]), columns
-    )
+    return _Table(indicator[alive][first], slab[alive][first], scale[alive][first], columns)
 
 
 def _distinct(indicator: Indices, slab: Indices) -> tuple[Indices, Indices]:
@@ -116,11 +115,14 @@ def _merge_repeats(table: _Table) -> _Table:
     variable = np.flatnonzero(table.slab >= 0)
     if len(np.unique(table.slab[variable])) == len(variable):
         return table
+    # The first term sets the effect's scale, so it should be the design and not, say, its mean.
+    table = table.take(np.argsort((table.columns == 1).all(axis=1), kind="stable"))
     first, which = _distinct(table.indicator, table.slab)
     totals = np.zeros((len(first), table.columns.shape[1]))
     np.add.at(totals, which, table.columns * table.scale[:, None])
     merged = table.take(first)
     ratio, proportional = _ratios(totals, merged.columns)
+    proportional &= (ratio != 0) | (merged.scale == 0)  # a column that cancels is one of zeros
     fallback = np.where(merged.scale == 0, 1.0, merged.scale)
     merged.columns[~proportional] = (totals / fallback[:, None])[~proportional]
     merged.scale[:] = np.where(proportional, ratio, fallback)

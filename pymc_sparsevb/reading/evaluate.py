@@ -5,13 +5,16 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
 import scipy.special
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
+from pytensor.ifelse import IfElse
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.utils import import_func_from_string
 
 from pymc_sparsevb.arrays import Array
 from pymc_sparsevb.compat import IDENTITY_OPS
@@ -61,12 +64,31 @@ def run_node(node: Apply, inputs: list[Any]) -> list[Any]:
         return [run_elementwise(node, inputs)]
     if isinstance(op, DimShuffle):
         return [shuffle(np.asarray(inputs[0]), op.new_order)]
+    if isinstance(op, IfElse):
+        return inputs[1 : 1 + op.n_outs] if inputs[0] else inputs[1 + op.n_outs :]
     if isinstance(op, Blockwise):
-        # Blockwise.perform would pick a C implementation for its core, and note it on the node.
-        return list(op._create_node_gufunc(node, impl="py")(*inputs))
+        return _run_blockwise(node, inputs)
     storage: list[list[Any]] = [[None] for _ in node.outputs]
     op.perform(node, inputs, storage)
     return [cell[0] for cell in storage]
+
+
+def _run_blockwise(node: Apply, inputs: list[Any]) -> list[Any]:
+    """Blockwise.perform would compile its core, and note that on the user's node."""
+    op = node.op
+    if specification := op.gufunc_spec or getattr(op.core_op, "gufunc_spec", None):
+        results = import_func_from_string(specification[0])(*inputs)
+        return list(results) if len(node.outputs) > 1 else [results]
+    batch = op.batch_ndim(node)
+    core_inputs = [pt.tensor(dtype=v.type.dtype, shape=v.type.shape[batch:]) for v in node.inputs]
+    core_outputs = op.core_op.make_node(*core_inputs).outputs
+    shape = np.broadcast_shapes(*(np.shape(value)[:batch] for value in inputs))
+    full = [np.broadcast_to(value, shape + np.shape(value)[batch:]) for value in inputs]
+    results = [
+        evaluate(core_outputs, {v: np.array(a[k]) for v, a in zip(core_inputs, full, strict=True)})
+        for k in np.ndindex(shape)
+    ]
+    return [np.reshape(each, shape + np.shape(each[0])) for each in zip(*results, strict=True)]
 
 
 def run_elementwise(node: Apply, inputs: Sequence[Any]) -> Array:

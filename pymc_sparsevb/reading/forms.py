@@ -15,6 +15,7 @@ import numpy as np
 from pymc_sparsevb.arrays import Array, Floats
 
 ABSENT = -1
+PER_VARIABLE = -1
 MAX_EXPANSION = 30_000_000
 
 
@@ -24,7 +25,10 @@ class NotAffineError(Exception):
 
 @dataclass(frozen=True)
 class Factor:
-    """`rank` is the number of axes that the array had when the user supplied it."""
+    """`rank` is the number of axes that the array had when the user supplied it.
+
+    It is PER_VARIABLE for a factor that had one value for each slab before indexing repeated them.
+    """
 
     values: Array
     rank: int
@@ -173,7 +177,19 @@ def gather(form: Form, positions: Array) -> Form:
         where = (k if length > 1 else origin for k, length in zip(index, array.shape, strict=False))
         return array[None][(origin, *where)]
 
-    return form.map(take, positions.shape)
+    return Form(positions.shape, tuple(_mark_scales(part).map(take) for part in form.parts))
+
+
+def _mark_scales(terms: Terms) -> Terms:
+    slab = terms.slab
+    scales = [slab.size > 1 and f.values.shape == slab.shape for f in terms.factors]
+    if not any(scales) or len(np.unique(slab)) < slab.size:
+        return terms
+    marked = zip(terms.factors, scales, strict=True)
+    return replace(
+        terms,
+        factors=tuple(Factor(f.values, PER_VARIABLE) if is_scale else f for f, is_scale in marked),
+    )
 
 
 def stack_scalars(scalars: Sequence[Form]) -> Form:

@@ -24,6 +24,7 @@ class ModelGraph:
     response_name: str
     response: Variable
     observations: Variable
+    data_names: set[str]
 
     def names_behind(self, variables: Iterable[Variable]) -> str:
         """The free variables that these depend on, for a message."""
@@ -45,6 +46,7 @@ def read_graph(model: pm.Model) -> ModelGraph:
         response_name=response.name,
         response=outputs[-2],
         observations=outputs[-1],
+        data_names={variable.name for variable in model.data_vars},
     )
 
 

@@ -94,6 +94,8 @@ def _apply(node: Apply, inputs: list[Any]) -> Sequence[Value]:
         return opaque[:1] * len(node.outputs)
     if isinstance(node.op, RandomVariable):
         return [Opaque(node)] * len(node.outputs)
+    if isinstance(node.op, Elemwise):
+        _check_broadcasting(node, inputs)
     if all(isinstance(value, Known) for value in inputs):
         return _fold(node, inputs)
     if isinstance(node.op, Shape | Shape_i):
@@ -107,12 +109,25 @@ def _apply(node: Apply, inputs: list[Any]) -> Sequence[Value]:
         return [Opaque(first_nonlinear_node(curves[0]) if curves else node)] * len(node.outputs)
 
 
+def _check_broadcasting(node: Apply, inputs: list[Any]) -> None:
+    """Unlike NumPy, PyTensor stretches only the axes that were declared with length 1."""
+    shape = np.broadcast_shapes(*(value.shape for value in inputs))
+    for value, variable in zip(inputs, node.inputs, strict=True):
+        axes = zip(value.shape, shape, variable.type.broadcastable, strict=True)
+        if any(own != full and not stretches for own, full, stretches in axes):
+            raise ValueError(f"can't combine shapes {value.shape} and {shape}")
+
+
 def _fold(node: Apply, inputs: list[Known]) -> list[Known]:
     results = run_node(node, [value.array for value in inputs])
     if isinstance(node.op, DimShuffle):
         order = node.op.new_order
         factors = [Factor(shuffle(f.values, order), f.rank) for f in inputs[0].factors]
         return [Known(results[0], tuple(factors))]
+    if isinstance(getattr(node.op, "core_op", node.op), Dot) and _is_diagonal(inputs[1].array):
+        return [
+            Known(results[0], (*inputs[0].factors, Factor(inputs[1].array.diagonal()[None], 1)))
+        ]
     match _scalar_name(node):
         case "Mul":
             factors = [factor for value in inputs for factor in value.factors]
@@ -123,6 +138,11 @@ def _fold(node: Apply, inputs: list[Known]) -> list[Known]:
         case _:
             return [known(result) for result in results]
     return [Known(results[0], tuple(factors))]
+
+
+def _is_diagonal(matrix: Array) -> bool:
+    square = matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1] > 1
+    return square and np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal())
 
 
 def _scalar_name(node: Apply) -> str:
@@ -190,7 +210,7 @@ def _arithmetic(node: Apply, inputs: list[Any]) -> Form:
         case "Switch", [Known() as condition, chosen, other]:
             keep = np.asarray(condition.array) != 0
             return forms.add(forms.mask(_summand(chosen), keep), forms.mask(_summand(other), ~keep))
-        case "Switch", [Form() as condition, chosen, other]:
+        case "Switch", [Form() as condition, chosen, other] if all(map(_is_finite, inputs)):
             which, off, on = forms.two_values(condition)
             chosen = forms.multiply(
                 forms.from_two_values(which, off != 0, on != 0), _summand(chosen)
@@ -198,6 +218,11 @@ def _arithmetic(node: Apply, inputs: list[Any]) -> Form:
             other = forms.multiply(forms.from_two_values(which, off == 0, on == 0), _summand(other))
             return forms.add(chosen, other)
     raise NotAffineError
+
+
+def _is_finite(value: Value) -> bool:
+    """A switch can discard a NaN, which a product with zero can't."""
+    return not isinstance(value, Known) or bool(np.isfinite(value.array).all())
 
 
 def _function_of_indicator(node: Apply, inputs: list[Any]) -> Form:

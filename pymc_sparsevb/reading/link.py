@@ -4,6 +4,7 @@ from collections.abc import Callable
 from math import prod
 
 import numpy as np
+import pytensor
 from scipy.special import expit, logit, ndtr, ndtri
 
 from pymc_sparsevb.arrays import Array, Floats
@@ -117,7 +118,8 @@ def _match(
         scores = _test_scores(shape)
         found, expected = function((scores - intercept) / slope), link(scores)
     # Rounding is forgiven, but not a floor or a ceiling, however small: that is a clip.
-    tolerance = 1e-15 + 1e-8 * np.minimum(expected, 1 - expected)
+    precision = np.finfo(pytensor.config.floatX).eps
+    tolerance = 4.5 * precision + np.sqrt(precision) * np.minimum(expected, 1 - expected)
     tolerance[np.abs(scores) > 100] = 0.0
     undefined_tail = np.isnan(found) & (np.abs(scores) > 8)
     if not ((np.abs(found - expected) <= tolerance) | undefined_tail).all():

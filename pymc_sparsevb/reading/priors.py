@@ -8,7 +8,7 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 
 from pymc_sparsevb.arrays import Array, Floats
-from pymc_sparsevb.errors import UnsupportedModelError
+from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.reading import forms
 from pymc_sparsevb.reading.evaluate import Values, evaluate
 from pymc_sparsevb.reading.graph import ModelGraph, distribution_name, random_output
@@ -81,7 +81,10 @@ def _read_parameters(
             "pm.Normal, replace a hyperparameter by a number or pm.Data, or use pm.sample."
         )
     inputs = [op.size_param(node), *op.dist_params(node)]
-    arguments = interpret(inputs, values)
+    try:
+        arguments = interpret(inputs, values)
+    except ValueError as error:
+        raise ValueError(f"The parameters of {name!r} can't be computed: {error}.") from error
     if not all(isinstance(argument, Known) for argument in arguments):
         raise UnsupportedModelError(
             f"The prior of {name!r} depends on {graph.names_behind(inputs) or 'a random draw'}. "
@@ -92,13 +95,22 @@ def _read_parameters(
     if isinstance(op, pm.MvNormal):
         parameters[1] = _independent_sds(name, parameters[1])
         size = None if size is None else (*size, parameters[1].shape[-1])
-    shape = np.broadcast_shapes(*map(np.shape, parameters)) if size is None else tuple(size)
-    table = np.array([np.broadcast_to(parameter, shape) for parameter in parameters], float)
+    shapes = [np.shape(parameter) for parameter in parameters]
+    try:
+        shape = np.broadcast_shapes(*shapes) if size is None else tuple(map(int, size))
+        table = np.array([np.broadcast_to(parameter, shape) for parameter in parameters], float)
+    except ValueError:
+        raise ValueError(
+            f"The parameters of {name!r} have shapes {quoted(shapes)}, which don't fit its own. "
+            "Give each one value, or one for each entry."
+        ) from None
 
     if isinstance(op, pm.Normal | pm.MvNormal):
         _require(np.isfinite(table[0]), table[0], f"The mean of {name!r} must be finite")
-        positive = np.isfinite(table[1]) & (table[1] > 0)
-        _require(positive, table[1], f"The scale of {name!r} must be positive and finite")
+        positive = (table[1] > 1e-100) & (table[1] < 1e100)
+        _require(
+            positive, table[1], f"The scale of {name!r} must be positive, from 1e-100 to 1e100"
+        )
         return "slab", table
     if (table[:-1] != 1).any():
         raise UnsupportedModelError(

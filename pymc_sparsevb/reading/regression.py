@@ -1,7 +1,9 @@
 """Read a spike-and-slab regression from a PyMC model, and check it against the model's graph."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import prod
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -13,6 +15,7 @@ from pymc_sparsevb.arrays import Array, Floats
 from pymc_sparsevb.compat import IDENTITY_OPS
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.reading import forms
+from pymc_sparsevb.reading.data import replace_data
 from pymc_sparsevb.reading.design import Design, read_design
 from pymc_sparsevb.reading.evaluate import Values, evaluate
 from pymc_sparsevb.reading.forms import ABSENT, Form
@@ -38,9 +41,10 @@ class Regression:
     values: Values
 
 
-def read_regression(model: pm.Model) -> Regression:
+def read_regression(model: pm.Model, data: Mapping[str, Any] | None = None) -> Regression:
+    """`data` stands in for the values of some `pm.Data`, which stay as they are."""
     graph = read_graph(model)
-    values: Values = {}
+    values = replace_data(graph, data or {})
     priors = read_priors(model, graph, values)
     probability, observations = _read_response(graph, values)
     try:
@@ -51,7 +55,7 @@ def read_regression(model: pm.Model) -> Regression:
             f"({error}). Check that the data have one column for each coefficient."
         ) from error
     predictor = read_predictor(value, graph, priors)
-    rows = _match_rows(predictor, observations, graph)
+    rows = _match_rows(predictor, probability, observations, graph)
     with np.errstate(invalid="ignore"):  # NaN in the data is reported below, with its place
         design = read_design(_one_entry_per_row(predictor, rows), priors)
     labels = label_coefficients(model, priors, design)
@@ -62,15 +66,21 @@ def read_regression(model: pm.Model) -> Regression:
     return regression
 
 
+def response_parameters(graph: ModelGraph) -> list[Variable]:
+    """The number of trials, if the response has one, and then its probability."""
+    node = random_output(graph.response).owner
+    if not isinstance(node.op, pm.Bernoulli | pm.Binomial):
+        raise UnsupportedModelError(
+            f"{graph.response_name!r} has a {distribution_name(node)} distribution, and only a "
+            "binary response is supported: pm.Bernoulli with a probit link. Or use pm.sample."
+        )
+    return list(node.op.dist_params(node))
+
+
 def _read_response(graph: ModelGraph, values: Values) -> tuple[Variable, Array]:
     """The response's probability, and its data."""
     name, draw = graph.response_name, random_output(graph.response)
-    if not isinstance(draw.owner.op, pm.Bernoulli | pm.Binomial):
-        raise UnsupportedModelError(
-            f"{name!r} has a {distribution_name(draw.owner)} distribution, and only a binary "
-            "response is supported: pm.Bernoulli with a probit link. Otherwise use pm.sample."
-        )
-    *trials, probability = draw.owner.op.dist_params(draw.owner)
+    *trials, probability = response_parameters(graph)
     # PyMC casts the data to integers, which would hide a 0.7.
     data = graph.observations
     while data.owner and (
@@ -102,15 +112,23 @@ def _read_response(graph: ModelGraph, values: Values) -> tuple[Variable, Array]:
     return probability, observations
 
 
-def _match_rows(predictor: Form, observations: Array, graph: ModelGraph) -> Array:
+def _match_rows(
+    predictor: Form, probability: Variable, observations: Array, graph: ModelGraph
+) -> Array:
     """For each observation, the flat position of its predictor."""
-    try:
-        return np.broadcast_to(positions_of(predictor), observations.shape).ravel()
-    except ValueError:
+    axes = zip(
+        predictor.shape[::-1],
+        observations.shape[::-1],
+        probability.type.broadcastable[::-1],
+        strict=False,
+    )
+    too_many = len(predictor.shape) > observations.ndim
+    if too_many or any(own != full and not stretches for own, full, stretches in axes):
         raise ValueError(
             f"The probability of {graph.response_name!r} has shape {predictor.shape}, but its data "
             f"have shape {observations.shape}. Give the design one row for each observation."
-        ) from None
+        )
+    return np.broadcast_to(positions_of(predictor), observations.shape).ravel()
 
 
 def _one_entry_per_row(predictor: Form, rows: Array) -> Form:

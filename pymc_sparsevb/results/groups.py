@@ -11,7 +11,7 @@ import pymc as pm
 import xarray as xr
 from pymc.backends.arviz import find_constants
 
-from pymc_sparsevb.arrays import Array, Indices
+from pymc_sparsevb.arrays import Array, Floats, Indices
 from pymc_sparsevb.reading.priors import FreeVariable
 from pymc_sparsevb.reading.regression import Regression
 from pymc_sparsevb.selection.problem import Marginals
@@ -93,7 +93,10 @@ def _places(variables: list[FreeVariable], numbers: Indices) -> tuple[Array, Ind
     return names[which], np.where(numbers < 0, -1, numbers - starts[which])
 
 
-def selection_dataset(regression: Regression, marginals: Marginals, **extra: Array) -> xr.Dataset:
+def selection_dataset(
+    regression: Regression, marginals: Marginals, errors: Floats | None = None
+) -> xr.Dataset:
+    """`errors` holds the Monte Carlo errors of the probabilities and, in sds, of the moments."""
     inclusion, mean = marginals.inclusion, marginals.mean_if_included
     variance = inclusion * (marginals.variance_if_included + (1 - inclusion) * mean**2)
     summary = {
@@ -103,4 +106,13 @@ def selection_dataset(regression: Regression, marginals: Marginals, **extra: Arr
         "mean_if_included": mean,
         "sd_if_included": np.sqrt(marginals.variance_if_included),
     }
-    return layout_dataset(regression, summary | extra)
+    if errors is not None:
+        # A seldom included effect is as uncertain as its inclusion probability makes it.
+        square = marginals.variance_if_included + mean**2
+        sd = np.maximum(summary["sd"], 1e-300)
+        summary["pip_mcse"] = errors[0]
+        summary["mean_mcse"] = np.where(errors[1] > 0, errors[1] * sd, errors[0] * np.sqrt(square))
+        summary["sd_mcse"] = np.where(
+            errors[2] > 0, errors[2] * sd, np.minimum(errors[0] * square / (2 * sd), sd)
+        )
+    return layout_dataset(regression, summary)

@@ -65,13 +65,20 @@ class Optimum:
     converged: bool
 
 
-def published_steps(problem: Problem, *, diagonal: bool = False) -> Iterator[Optimum]:
-    """The published iteration, with its start, order, active set and stopping rule."""
+def published_steps(
+    problem: Problem, *, diagonal: bool = False, negligible: float = 0.0
+) -> Iterator[Optimum]:
+    """The published iteration, with its start, order, active set and stopping rule.
+
+    Columns with w * reach below `negligible` leave the active set too, which moves the other
+    columns' results by about its square.
+    """
     inclusion, mean = problem.prior_inclusion, problem.slab_mean
     latent = expected_latent(problem, inclusion * mean)[1]
     active, bounds, converged = None, np.empty(0), False
     while not converged and len(bounds) < MAX_SWEEPS:
-        active = activate(problem, np.flatnonzero(inclusion > 1e-10), active)
+        matters = (inclusion > 1e-10) & (inclusion * problem.reach >= negligible)
+        active = activate(problem, np.flatnonzero(matters | (inclusion > 0.01)), active)
         current = sweep(problem, active, inclusion, latent, diagonal=diagonal)
         converged = settled(mean, current.mean) and settled(inclusion, current.inclusion)
         inclusion, mean, latent = current.inclusion, current.mean, current.latent

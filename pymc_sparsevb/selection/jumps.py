@@ -64,7 +64,7 @@ def outside_pairs(here: Scan, loose: Flags) -> Iterator[Jumps]:
 
 
 def rival_models(here: Scan, loose: Flags) -> Iterator[Jumps]:
-    """Jumps to the models found by banning a member, and by pruning the full model."""
+    """Jumps to the models found by forcing columns in or out, and by pruning the full model."""
     problem = here.problem
     allowed = problem.selectable & ~loose
     closeness = _closeness(here, here.member_rows())[:, allowed & (here.pivots > 0)]
@@ -74,22 +74,21 @@ def rival_models(here: Scan, loose: Flags) -> Iterator[Jumps]:
     banned = members[np.argsort(-closeness * replaceable)[: min(replaceable.sum(), MAX_BANS)]]
     full = np.union1d(members, np.flatnonzero(allowed))
     try_full = len(full) < problem.n_rows and len(full) * problem.columns.size < CHEAP_FULL_MODEL
-    if not (banned.size or try_full):
-        return
 
     home = _rescan(here, _prune(here, members, allowed).members)
     rivals = [_prune(here, full, allowed)] if try_full else []
-    for column in np.intersect1d(banned, home.submodel.members):
-        kept, others = np.setdiff1d(home.submodel.members, column), allowed.copy()
-        others[column] = False
-        for _ in range(3):
-            there = _rescan(here, kept)
+    # With no ban, the first column forced in may soak up a direction that hid the others.
+    bans: list[list[int]] = np.intersect1d(banned, home.submodel.members)[:, None].tolist()
+    for ban in [[], *bans]:
+        kept, others = np.setdiff1d(home.submodel.members, ban).astype(np.intp), allowed.copy()
+        others[ban] = False
+        for step in range(3):
+            there = _rescan(here, kept) if ban or step else home
             gains = np.where(others & (there.pivots > 0), there.flip_log_odds, -np.inf)
-            if gains.max() < 2 * WORST_LOG_ODDS:
+            if gains.max() <= (WORST_LOG_ODDS if step else -np.inf):
                 break
-            others[gains.argmax()] = False
-            rivals.append(_prune(here, np.union1d(kept, gains.argmax()), others))
-            kept = rivals[-1].members
+            kept = np.union1d(kept, gains.argmax())
+            rivals.append(_prune(here, kept, allowed))
     for rival in rivals:
         flips = np.setxor1d(home.submodel.members, rival.members)
         log_odds = rival.log_posterior - home.submodel.log_posterior

@@ -63,12 +63,11 @@ def _search_and_ascend(problem: Problem, start: Flags, report: Report) -> Iterat
 def _ascend(problem: Problem, inclusion: Floats, mean: Floats, bounds: Floats) -> Iterator[Optimum]:
     """Closed-form sweeps, each after Newton steps on mu in place of the slow turns of mu and z."""
     # Leaving q(beta_j) at its prior costs the bound about (w_j * reach_j)^2 / 4.
-    reach = (problem.slab_variance + problem.slab_mean**2) * problem.squared_norms
     # The set only grows, so that no step can lower the bound.
     matters = inclusion > 1e-10
     active, converged = None, False
     while not converged and len(bounds) < MAX_SWEEPS:
-        matters |= inclusion * reach > 1e-4
+        matters |= inclusion * problem.reach > 1e-4
         active = activate(problem, np.flatnonzero(matters), active)
         latent = _best_latent(problem, active, inclusion, mean)
         current = sweep(problem, active, inclusion, latent)

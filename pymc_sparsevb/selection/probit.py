@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy.special import erfcx
+from scipy.special import erfcx, log_ndtr
 
-from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.selection.spline import Spline, tabulate
 
 
@@ -23,6 +23,12 @@ class Probit:
     def expand(self, predictor: Floats) -> tuple[float, Floats, Floats]:
         value, slope, curvature = log_cdf(self.signs * predictor)
         return float(value.sum()), self.signs * slope, curvature
+
+    def take(self, rows: Indices) -> "Probit":
+        return Probit(self.signs[rows])
+
+    def log_densities(self, predictors: Floats) -> Floats:
+        return log_ndtr(self.signs * predictors)
 
 
 def log_cdf(margin: Floats) -> tuple[Floats, Floats, Floats]:

@@ -1,11 +1,12 @@
 """The regression that every selection method solves, and what each method returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import logit
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
@@ -28,6 +29,12 @@ class Likelihood(Protocol):
 
     def expand(self, predictor: Floats) -> tuple[float, Floats, Floats]:
         """The log-likelihood, and each row's first and negated second derivative."""
+
+    def take(self, rows: Indices) -> "Likelihood":
+        """The likelihood of some of the rows."""
+
+    def log_densities(self, predictors: Floats) -> Floats:
+        """Each row's log-likelihood. The rows are the last axis."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,10 @@ class Problem:
     def n_rows(self) -> int:
         return self.columns.shape[1]
 
+    def take(self, rows: Indices) -> "Problem":
+        columns, likelihood = self.columns.take(rows, axis=1), self.likelihood.take(rows)
+        return replace(self, columns=columns, offset=self.offset[rows], likelihood=likelihood)
+
     @cached_property
     def prior_log_odds(self) -> Floats:
         """Infinite for a column that is always or never included."""
@@ -67,6 +78,11 @@ class Problem:
     @cached_property
     def squared_norms(self) -> Floats:
         return np.vecdot(self.columns, self.columns)
+
+    @cached_property
+    def reach(self) -> Floats:
+        """The prior's expected squared length of an included column's part of the predictor."""
+        return (self.slab_variance + self.slab_mean**2) * self.squared_norms
 
     @cached_property
     def entry_log_odds(self) -> Floats:
@@ -91,3 +107,6 @@ class Draws:
     draw: Indices
     column: Indices
     effect: Floats
+
+    def as_matrix(self, n_draws: int, n_columns: int) -> csr_array:
+        return csr_array((self.effect, (self.draw, self.column)), shape=(n_draws, n_columns))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
+from pymc_sparsevb.selection.covariance import log_determinant
 from pymc_sparsevb.selection.engine import Scan, Sites, fit_submodel, scan
 from pymc_sparsevb.selection.moves import (
     SPARE_MEMBERS,
@@ -24,6 +25,12 @@ class Position:
 
     included: Flags
     effects: Floats
+
+    @classmethod
+    def of(cls, problem: Problem, members: Indices, values: Floats) -> "Position":
+        position = cls(np.zeros(problem.n_columns, bool), np.zeros(problem.n_columns))
+        position.included[members], position.effects[members] = True, values
+        return position
 
 
 @dataclass(frozen=True)
@@ -96,6 +103,17 @@ def scan_position(problem: Problem, sites: Sites, loose: Flags, position: Positi
     from_data = result.pivots[held] - 1 / problem.slab_variance[held]
     result.scores[held] += from_data * position.effects[held]
     return result
+
+
+def standing(problem: Problem, sites: Sites, loose: Flags, position: Position) -> Floats:
+    """A position's log-likelihood, and roughly its model's log posterior probability."""
+    members, base = _split(problem, loose, position)
+    predictor = base + position.effects[members] @ problem.columns[members]
+    log_likelihood = problem.likelihood.expand(predictor)[0]
+    volume = log_determinant(fit_submodel(problem, sites, members, base).root) / 2
+    prior = problem.prior_log_odds[position.included & problem.selectable].sum()
+    prior -= np.log(problem.slab_variance[members]).sum() / 2
+    return np.array([log_likelihood, log_likelihood + volume + prior])
 
 
 def _split(problem: Problem, loose: Flags, position: Position) -> tuple[Indices, Floats]:

@@ -1,0 +1,116 @@
+"""Choose hyperparameters by held-out deviance."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from pymc_sparsevb.errors import ConvergenceWarning, quoted
+from pymc_sparsevb.fitters.mfvb import Method, check_method
+from pymc_sparsevb.fitters.run import Seed, start_run, whole_number
+from pymc_sparsevb.reading.regression import read_regression
+
+DEFAULT_DRAWS = 125
+SCORES = ["deviance", "deviance_se", "accuracy"]
+
+
+def cross_validate(
+    over: Mapping[str, Iterable[Any]] | None = None,
+    folds: int = 5,
+    *,
+    method: Method = "calibrated",
+    diagonal: bool = False,
+    model: pm.Model | None = None,
+    draws: int | None = None,
+    chains: int | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    cores: int | None = None,
+) -> pd.DataFrame:
+    """Score every combination of some hyperparameters on rows that the fit hasn't seen.
+
+    Parameters
+    ----------
+    over
+        The values to try for each hyperparameter, by the name of its ``pm.Data``. Without any,
+        the model is scored as it stands. The model is left unchanged.
+    folds
+        The number of folds. They are stratified by the response, and the same for every value.
+    method, diagonal
+        As in ``fit_mfvb``.
+    draws, chains
+        Predictions are averaged over ``chains`` times ``draws`` posterior draws. With ``draws=0``
+        they are the paper's plug-in, at the posterior mean of the effects. The default is 0 for
+        ``method="paper"``, and otherwise 125.
+    model, random_seed, progressbar, cores
+        As in ``fit_mfvb``.
+
+    Returns
+    -------
+    DataFrame
+        Best first. A column for each hyperparameter; ``deviance``, minus twice the log predictive
+        probability of a fold, averaged over the folds; its standard error ``deviance_se``; and
+        ``accuracy``, the share of held-out rows whose response was the likelier one.
+    """
+    check_method(method, diagonal)
+    folds = whole_number("folds", folds, least=2)
+    grid = _grid({} if over is None else over)
+    if draws is None:
+        draws = 0 if method == "paper" and chains is None else DEFAULT_DRAWS
+    # Imported here so that importing the package loads neither these nor Numba.
+    from joblib import Parallel, delayed
+
+    from pymc_sparsevb.selection.validation import score_fold, stratified_folds
+
+    with start_run(model, draws, chains, random_seed, progressbar, None, cores) as run:
+        # Reading every point first refuses a bad value before any work is done.
+        for point in grid:
+            classes = read_regression(run.model, point).observations.ravel()
+        if folds > len(classes):
+            raise ValueError(f"folds is {folds}, but the data have only {len(classes)} rows.")
+        fold_of = stratified_folds(classes, folds, run.rng)
+
+        def tasks() -> Iterator[Any]:
+            for point in grid:
+                problem = read_regression(run.model, point).problem
+                for fold in range(folds):
+                    # A fold's random numbers don't depend on what else is in the grid.
+                    rng = np.random.Generator(np.random.SFC64([run.seed, fold]))
+                    n_draws = run.chains * run.draws
+                    yield delayed(score_fold)(
+                        problem, fold_of == fold, method, diagonal, n_draws, rng
+                    )
+
+        scores = []
+        for score in Parallel(run.cores, prefer="threads", return_as="generator")(tasks()):
+            scores.append(score)
+            run.report("Cross-validating", len(scores), len(grid) * folds)
+
+    if failures := sum(not score.converged for score in scores):
+        message = f"{failures} of the {len(scores)} fits of cross_validate didn't converge."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    deviances = np.reshape([score.deviance for score in scores], (-1, folds))
+    correct = np.reshape([score.n_correct for score in scores], (-1, folds))
+    table = pd.DataFrame(grid).assign(
+        deviance=deviances.mean(axis=1),
+        deviance_se=deviances.std(axis=1, ddof=1) / np.sqrt(folds),
+        accuracy=correct.sum(axis=1) / len(classes),
+    )
+    return table.sort_values("deviance", kind="stable", ignore_index=True)
+
+
+def _grid(over: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
+    if not isinstance(over, Mapping):
+        raise ValueError('over must be a dict of values to try, as in over={"rho": [0.1, 0.2]}.')
+    if clashes := [name for name in over if name in SCORES]:
+        raise ValueError(f"{quoted(clashes)} would clash with a score. Rename that pm.Data.")
+    axes = {
+        name: list(values) if np.iterable(values) else [values] for name, values in over.items()
+    }
+    if empty := [name for name, values in axes.items() if not values]:
+        raise ValueError(f"over has no values to try for {quoted(empty)}.")
+    return [dict(zip(axes, point, strict=True)) for point in product(*axes.values())]

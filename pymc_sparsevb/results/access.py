@@ -1,0 +1,100 @@
+"""Get at the effects in a result, whether ours or pm.sample's."""
+
+import json
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_sparsevb.arrays import Array, Flags, Floats
+from pymc_sparsevb.compat import Result, get_group
+from pymc_sparsevb.errors import quoted
+from pymc_sparsevb.reading.regression import read_regression
+from pymc_sparsevb.results.groups import FORMAT_VERSION, layout_dataset
+
+SUMMARIES = ["sd_if_included", "pip_mcse", "mean_mcse", "sd_mcse", "ess", "r_hat"]
+
+
+def interval_tails(level: float) -> Floats:
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, as in level=0.95, but it is {level}.")
+    return np.array([1 - level, 1 + level]) / 2
+
+
+def own_selection(idata: Result) -> xr.Dataset | None:
+    """The `selection` group, which only our fitters write."""
+    if not isinstance(idata, xr.DataTree) and not hasattr(idata, "groups"):
+        raise ValueError(f"Expected a result of a fitter, not a {type(idata).__name__}.")
+    selection = get_group(idata, "selection")
+    if selection is not None and selection.attrs.get("format_version", 0) > FORMAT_VERSION:
+        raise ValueError("This result was saved by a later pymc_sparsevb. Upgrade to read it.")
+    return selection
+
+
+def get_selection(
+    idata: Result, model: pm.Model | None, like: xr.Dataset | None = None
+) -> xr.Dataset:
+    """The `selection` group, or one made from the draws, given the model or another fit of it."""
+    if (selection := own_selection(idata)) is not None:
+        return selection
+    posterior = get_group(idata, "posterior")
+    model = pm.Model.get_context(error_if_none=False) if model is None else model
+    if posterior is not None and like is not None:
+        layout = like.drop_vars(SUMMARIES, errors="ignore")
+    elif posterior is not None and model is not None:
+        layout = layout_dataset(read_regression(model), {})
+    else:
+        raise ValueError(
+            "A result from another sampler needs a posterior group, and its model to tell the "
+            "indicators from the coefficients: pass model=model."
+        )
+    if missing := missing_variables(layout, posterior):
+        raise ValueError(
+            f"The result doesn't hold {quoted(missing)} as this model declares them. "
+            "Pass the model that it was sampled from, and keep them in var_names."
+        )
+    included, draws = effect_draws(layout, posterior)
+    pip, mean = included.mean(axis=0), draws.mean(axis=0)
+    summary = {
+        "pip": pip,
+        "mean": mean,
+        "sd": draws.std(axis=0),
+        "mean_if_included": mean / np.where(pip > 0, pip, np.nan),
+    }
+    return layout.assign({name: ("coefficient", values) for name, values in summary.items()})
+
+
+def flat_draws(posterior: xr.Dataset, name: str) -> Array:
+    """One row for each draw of each chain, and one column for each entry of the variable."""
+    draws = posterior[name].transpose(*_sample_dims(posterior), ...).to_numpy()
+    return draws.reshape(count_draws(posterior), -1)
+
+
+def count_draws(posterior: xr.Dataset) -> int:
+    return int(np.prod([posterior.sizes[dim] for dim in _sample_dims(posterior)]))
+
+
+def _sample_dims(posterior: xr.Dataset) -> list[str]:
+    return [dim for dim in ("chain", "draw") if dim in posterior.dims]
+
+
+def effect_draws(layout: xr.Dataset, posterior: xr.Dataset) -> tuple[Flags, Floats]:
+    """Whether each column is in, and its effect; one row for each draw of each chain."""
+
+    def collect(role: str) -> Array:
+        names, entries = layout[f"{role}_variable"].to_numpy(), layout[f"{role}_entry"].to_numpy()
+        table = np.ones((count_draws(posterior), len(names)))
+        for name in set(names) - {""}:
+            table[:, names == name] = flat_draws(posterior, name)[:, entries[names == name]]
+        return table
+
+    scale = layout["scale"].to_numpy()
+    included = (collect("indicator") != 0) & (scale != 0)
+    return included, np.where(included, layout["shift"].to_numpy() + scale * collect("slab"), 0.0)
+
+
+def missing_variables(layout: xr.Dataset, posterior: xr.Dataset) -> list[str]:
+    """The variables that the posterior lacks, or holds only a part of."""
+    needed = json.loads(layout.attrs["variable_sizes"]).items()
+    one_draw = posterior.isel(chain=0, draw=0, missing_dims="ignore")
+    return [name for name, size in needed if name not in posterior or one_draw[name].size != size]

@@ -1,0 +1,212 @@
+"""Fits of one model, side by side."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from html import escape
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from scipy.special import ndtri
+
+from pymc_sparsevb.compat import Result, get_group
+from pymc_sparsevb.errors import quoted
+from pymc_sparsevb.results.access import count_draws, effect_draws, get_selection, own_selection
+from pymc_sparsevb.results.diagnostics import effective_sample_size
+from pymc_sparsevb.results.groups import coefficient_index
+
+STATISTICS = ["pip", "mean", "sd"]
+# Gaps too small to matter: in probability, and in the larger of the two fits' sds.
+NEGLIGIBLE = {"pip": 0.05, "mean": 0.25, "sd": 0.2}
+FALSE_ALARM_RATE = 0.002
+SHOWN_ROWS = 12
+PLAIN_TEXT = "tex2jax_ignore mathjax_ignore"  # so that a notebook leaves a $ in a label alone
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison:
+    """What ``compare`` found. Print it, or end a notebook's cell with it.
+
+    Attributes
+    ----------
+    reference
+        The name of the fit that the others are measured against.
+    summary
+        For each fit: its method and seconds, the expected model size, its largest Monte Carlo
+        error in an inclusion probability, its largest gap from the reference in one, and how many
+        coefficients really disagree.
+    table
+        For each coefficient, under each fit's name: ``pip``, ``mean`` and ``sd`` of the effect,
+        and their Monte Carlo errors.
+    disagreements
+        The gaps that both matter and exceed Monte Carlo error, largest first.
+    """
+
+    reference: str
+    summary: pd.DataFrame
+    table: pd.DataFrame
+    disagreements: pd.DataFrame
+
+    def leading(self, n: int = SHOWN_ROWS) -> pd.DataFrame:
+        """The rows of ``table`` that some fit is likeliest to include, strongest effects first."""
+        pip, mean, sd = (self.table.xs(name, axis=1, level=1) for name in STATISTICS)
+        strength = (mean.abs() / sd).max(axis=1).fillna(0.0)
+        return self.table.iloc[np.lexsort((-strength, -pip.max(axis=1).round(2)))[:n]]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(
+            title if frame.empty else f"{title}\n{frame.to_string(float_format=_number)}"
+            for title, frame in self._sections()
+        )
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            f"<p><b>{escape(title)}</b></p>"
+            + ("" if frame.empty else frame.to_html(float_format=_number, classes=PLAIN_TEXT))
+            for title, frame in self._sections()
+        )
+
+    def _sections(self) -> list[tuple[str, pd.DataFrame]]:
+        leading = self.leading()
+        shown = [(name, statistic) for statistic in STATISTICS[:2] for name in self.summary.index]
+        count = len(self.disagreements)
+        verdict = f"Real disagreements: {count}" + ", the largest below" * (count > SHOWN_ROWS)
+        if not count:
+            verdict = "Every gap is too small to matter, or within Monte Carlo error."
+        return [
+            (f"Fits, measured against {self.reference}", self.summary),
+            (
+                f"Leading effects ({len(leading)} of {len(self.table)})",
+                leading[shown].swaplevel(axis=1).rename_axis(index=None),
+            ),
+            (verdict, self.disagreements.head(SHOWN_ROWS).set_index(["fit", "coefficient"])),
+        ]
+
+
+def compare(
+    fits: Mapping[str, Result], *, model: pm.Model | None = None, reference: str | None = None
+) -> Comparison:
+    """Put several fits of one model side by side, and tell real disagreements from noise.
+
+    It compares each coefficient's inclusion probability, and the mean and sd of its effect. A gap
+    is real if it is too large for the two fits' Monte Carlo errors, allowing for the number of
+    comparisons, and above 0.05 in probability, 0.25 sds in the mean or 20% in the sd.
+
+    Parameters
+    ----------
+    fits
+        Two or more results by name, from this package's fitters or from ``pm.sample``.
+    model
+        Needed only if none of the results is from this package. Defaults to the model in context.
+    reference
+        The fit to measure the others against. By default the last from MCMC, or else the last.
+    """
+    if not isinstance(fits, Mapping) or len(fits) < 2:
+        raise ValueError(
+            'compare takes two or more results: compare({"mfvb": fast, "pymc": mcmc}).'
+        )
+    own = {name: own_selection(idata) for name, idata in fits.items()}
+    like = next((selection for selection in own.values() if selection is not None), None)
+    methods = {name: "pm.sample" if s is None else s.attrs["method"] for name, s in own.items()}
+    if reference is None:
+        exact = [name for name in fits if methods[name] in ("pm.sample", "gibbs")]
+        reference = (exact or list(fits))[-1]
+    elif reference not in fits:
+        raise ValueError(f"reference must be one of {quoted(fits)}, not {reference!r}.")
+
+    tables = {name: _statistics(idata, model, like) for name, idata in fits.items()}
+    if strangers := [
+        name for name in fits if not tables[name].index.equals(tables[reference].index)
+    ]:
+        raise ValueError(
+            f"{quoted(strangers)} and {reference!r} have different coefficients, so they are fits "
+            "of different models. Compare fits with the same columns, labels and order."
+        )
+    gaps = {name: _gaps(table, tables[reference]) for name, table in tables.items()}
+    rows = {
+        name: {
+            "method": methods[name],
+            "seconds": _seconds(fits[name]),
+            "size": table["pip"].sum(),
+            "pip_mcse": table["pip_mcse"].max(),
+            "pip_gap": gaps[name].query("statistic == 'pip'")["gap"].abs().max(),
+            "disagreeing": gaps[name].query("real")["coefficient"].nunique(),
+        }
+        for name, table in tables.items()
+    }
+    real = pd.concat(gaps, names=["fit", None]).reset_index(level="fit").query("real")
+    real = real.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
+    return Comparison(
+        reference,
+        summary=pd.DataFrame.from_dict(rows, orient="index"),
+        table=pd.concat(tables, axis=1),
+        disagreements=real.drop(columns=["real", "importance"]),
+    )
+
+
+def _statistics(idata: Result, model: pm.Model | None, like: xr.Dataset | None) -> pd.DataFrame:
+    selection = get_selection(idata, model, like)
+    table = pd.DataFrame({name: selection[name].to_numpy() for name in STATISTICS})
+    posterior = get_group(idata, "posterior")
+    if own_selection(idata) is None and posterior is not None:
+        errors = _chain_errors(selection, posterior)
+    else:
+        # A closed-form approximation has no Monte Carlo error.
+        errors = {name: np.asarray(selection.get(f"{name}_mcse", 0.0)) for name in STATISTICS}
+    table = table.assign(**{f"{name}_mcse": error for name, error in errors.items()})
+    return table.set_index(coefficient_index(selection))
+
+
+def _chain_errors(selection: xr.Dataset, posterior: xr.Dataset) -> dict[str, np.ndarray]:
+    included, effects = effect_draws(selection, posterior)
+    size, squares = count_draws(posterior), (effects - effects.mean(axis=0)) ** 2
+    # ArviZ takes a millisecond a column, so the rarest columns borrow the others' worst mixing.
+    measured = selection["pip"].to_numpy() > 0.02
+    errors = {}
+    for name, draws in zip(STATISTICS, (included, effects, squares), strict=True):
+        ess = np.full(len(measured), np.nan)
+        chains = draws[:, measured].reshape(
+            posterior.sizes.get("chain", 1), posterior.sizes.get("draw", 1), -1
+        )
+        ess[measured] = effective_sample_size(chains)
+        ess[np.isnan(ess)] = np.nanmin(ess, initial=size)
+        errors[name] = draws.std(axis=0) / np.sqrt(ess)
+    sd = selection["sd"].to_numpy()
+    errors["sd"] = np.divide(errors["sd"], 2 * sd, out=np.zeros_like(sd), where=sd > 0)
+    return errors
+
+
+def _gaps(table: pd.DataFrame, reference: pd.DataFrame) -> pd.DataFrame:
+    """One row for each coefficient and statistic."""
+    threshold = -ndtri(FALSE_ALARM_RATE / (2 * len(STATISTICS) * len(table)))
+    # The moments of an effect that is nearly always zero say no more than its pip does.
+    likely = np.maximum(table["pip"], reference["pip"]) > 0.3
+    sd = np.maximum(table["sd"], reference["sd"]).where(likely, np.inf)
+    pieces = []
+    for name in STATISTICS:
+        gap = table[name] - reference[name]
+        error = np.hypot(table[f"{name}_mcse"], reference[f"{name}_mcse"])
+        importance = gap.abs() / (NEGLIGIBLE[name] * (1.0 if name == "pip" else sd))
+        columns = {
+            "statistic": name,
+            "value": table[name],
+            "reference": reference[name],
+            "gap": gap,
+            "mcse": error,
+            "importance": importance,
+            "real": (importance > 1) & (gap.abs() > threshold * error),
+        }
+        pieces.append(pd.DataFrame(columns).reset_index())
+    return pd.concat(pieces)
+
+
+def _seconds(idata: Result) -> float:
+    groups = (get_group(idata, name) for name in ("selection", "posterior", "sample_stats"))
+    attrs = (group.attrs for group in groups if group is not None)
+    return next((float(a["sampling_time"]) for a in attrs if "sampling_time" in a), np.nan)
+
+
+def _number(value: float) -> str:
+    """Three decimals for ordinary sizes, and three digits for odd units."""
+    return f"{value:.3f}" if value == 0 or 1e-5 <= abs(value) < 1e5 else f"{value:.2e}"

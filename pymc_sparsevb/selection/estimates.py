@@ -1,0 +1,88 @@
+"""From the stretches of a walk to estimates, their Monte Carlo errors, and draws."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Floats, Indices
+from pymc_sparsevb.selection.problem import Draws, Marginals, Problem
+from pymc_sparsevb.selection.walker import Stretch
+
+ERROR_GOALS = (0.025, 0.08, 0.08)  # see monte_carlo_errors
+SMOOTHING_VISITS = 60
+
+
+@dataclass(frozen=True)
+class WalkFit:
+    """`errors` is as from `monte_carlo_errors`. A fit is finished unless it was cut short."""
+
+    marginals: Marginals
+    draws: Draws
+    n_draws: int
+    errors: Floats
+    moves: list[str]
+    iterations: int
+    finished: bool
+
+
+def _average(stretches: list[Stretch]) -> Floats:
+    return np.mean([stretch.effect_moments for stretch in stretches], axis=0)
+
+
+def monte_carlo_errors(stretches: list[Stretch]) -> Floats:
+    """Batch-means standard errors of each effect's inclusion probability, mean and sd.
+
+    The last two are in units of that sd.
+    """
+    batches = np.array([stretch.effect_moments for stretch in stretches])
+    inclusion, mean, square = batches.mean(axis=0)
+    # An effect that is nearly always zero is as well known as its inclusion probability.
+    variance = np.where((inclusion > 0.2) & (square > mean**2), square - mean**2, np.inf)
+    batches[:, 2] -= 2 * mean * batches[:, 1]  # the variance, to first order
+    errors = batches.std(axis=0) / np.sqrt(max(len(stretches) - 1, 1))
+    return errors / np.vstack([np.ones_like(mean), np.sqrt(variance), 2 * variance])
+
+
+def shortfall(stretches: list[Stretch]) -> Floats:
+    """How many times longer the walk must be for each column to meet the goals."""
+    return (monte_carlo_errors(stretches).T / ERROR_GOALS).max(axis=1) ** 2
+
+
+def pick_records(stretches: list[Stretch], chosen: Indices) -> Draws:
+    """Some of the records, which are numbered through all the stretches."""
+    records, each = [stretch.records for stretch in stretches], stretches[0].n_records
+    record = np.concatenate([part.draw + k * each for k, part in enumerate(records)])
+    starts = np.searchsorted(record, chosen)
+    sizes = np.searchsorted(record, chosen, side="right") - starts
+    entries = np.repeat(starts - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
+    return Draws(
+        np.repeat(np.arange(len(chosen)), sizes),
+        np.concatenate([part.column for part in records])[entries],
+        np.concatenate([part.effect for part in records])[entries],
+    )
+
+
+def smooth(
+    problem: Problem, stretches: list[Stretch], scanned: Floats, iterations: int
+) -> Marginals:
+    """Blend the walk's averages with the Rao-Blackwellised ones under the sites.
+
+    The walk is exact but says little about a column that it seldom flips; the sites are
+    approximate but speak of every column. They move no probability by more than
+    1 / sqrt(iterations), nor the mean predictor by more than its Monte Carlo error may be.
+    """
+    walked = _average(stretches)
+    visits = iterations * scanned[0] * (1 - scanned[0])
+    shift = (scanned[0] - walked[0]) / (1 + (visits / SMOOTHING_VISITS) ** 2)
+    shift = np.clip(shift, -(iterations**-0.5), iterations**-0.5) * problem.selectable
+    weight = (iterations / SMOOTHING_VISITS) ** 2 * walked[0]
+    if_included = (weight * walked[1:] + scanned[1:]) / (weight * walked[0] + 1)
+    change = np.vstack([np.ones_like(shift), if_included]) * (walked[0] + shift) - walked
+
+    # Small changes to many correlated columns can add up.
+    predictor, _, square, _ = np.mean([stretch.row_moments for stretch in stretches], axis=0)
+    allowed = ERROR_GOALS[1] * np.sqrt(max((square - predictor**2).sum(), 0.0))
+    moved = np.linalg.norm(change[1] @ problem.columns)
+    moments = walked + change * (allowed / moved if moved > allowed else 1.0)
+    mean, square = np.divide(moments[1:], moments[0], out=if_included, where=moments[0] > 1e-50)
+    return Marginals(np.clip(moments[0], 0, 1), mean, np.maximum(square - mean**2, 0.0))

@@ -1,0 +1,121 @@
+"""Exact MCMC: independent chains of the moves of moves.py, which are fixed after tuning."""
+
+from concurrent.futures import Executor
+from functools import partial
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Flags
+from pymc_sparsevb.selection import estimates, jumps
+from pymc_sparsevb.selection.estimates import WalkFit
+from pymc_sparsevb.selection.mode import find_mode
+from pymc_sparsevb.selection.problem import Problem, Report
+from pymc_sparsevb.selection.team import Team, scanned_moments, stop_flag
+from pymc_sparsevb.selection.walker import Position, Stretch
+
+# An iteration proposes only the likelier flips, so it takes several to make a sweep.
+ITERATIONS_PER_SWEEP = 4
+STEADY_ROUNDS = 8
+
+
+def sample_chains(
+    problem: Problem,
+    chains: int,
+    tune: int,
+    draws: int,
+    rng: np.random.Generator,
+    pool: Executor,
+    report: Report,
+) -> WalkFit:
+    """The draws come chain by chain. After Ctrl-C, each chain has the same, smaller number."""
+    generators = rng.spawn(chains)
+    teams = list(pool.map(lambda g: Team(problem, [_dispersed_start(problem, g)], g), generators))
+    _tune(teams, tune * ITERATIONS_PER_SWEEP, draws * ITERATIONS_PER_SWEEP, pool, report)
+
+    # Rounds are also the batches from which the Monte Carlo errors come.
+    each = -(-draws // int(np.clip(draws // 125, 8, 32)))
+    rounds: list[list[Stretch]] = []
+    try:
+        while len(rounds) * each < draws:
+            rounds.append(_round(teams, pool, each * ITERATIONS_PER_SWEEP, n_records=each))
+            report("Sampling", min(len(rounds) * each, draws), draws)
+    except KeyboardInterrupt:
+        if not rounds:
+            raise
+
+    stretches = [stretch for chain in zip(*rounds, strict=True) for stretch in chain]
+    recorded, kept = len(rounds) * each, min(len(rounds) * each, draws)
+    iterations = chains * recorded * ITERATIONS_PER_SWEEP
+    chosen = (recorded * np.arange(chains)[:, None] + np.arange(kept)).ravel()
+    return WalkFit(
+        marginals=estimates.smooth(problem, stretches, scanned_moments(teams), iterations),
+        draws=estimates.pick_records(stretches, chosen),
+        n_draws=len(chosen),
+        errors=estimates.monte_carlo_errors(stretches),
+        moves=teams[0].moves,
+        iterations=iterations,
+        finished=kept == draws,
+    )
+
+
+def _dispersed_start(problem: Problem, rng: np.random.Generator) -> Position:
+    """A model from the prior, with effects scattered twice as widely as its posterior's."""
+    members = np.flatnonzero(rng.random(problem.n_columns) < problem.prior_inclusion)
+    columns, centre = problem.columns[members], problem.slab_mean[members]
+    precision = 1 / problem.slab_variance[members]
+    mode = find_mode(
+        problem.likelihood, problem.offset, columns, centre, precision, centre, tolerance=0.1
+    )
+    sd = (precision + columns**2 @ mode.curvature) ** -0.5
+    return Position.of(problem, members, mode.point + 2 * sd * rng.standard_normal(len(members)))
+
+
+def _tune(teams: list[Team], iterations: int, to_come: int, pool: Executor, report: Report) -> None:
+    """Short, growing rounds to reach the posterior; then equal ones, to see what mixes slowly."""
+    done, length, count = 0, 4.0, 0
+    while done + length <= iterations / 2:
+        stretches = _round(teams, pool, int(length), replan=True, probe=count in (4, 9))
+        for team, stretch in zip(teams, stretches, strict=True):
+            team.retune([stretch])
+        done, length, count = done + int(length), length * 1.4, count + 1
+        report("Tuning", done // ITERATIONS_PER_SWEEP, iterations // ITERATIONS_PER_SWEEP)
+
+    steady, rounds = (iterations - done) // STEADY_ROUNDS, []
+    for count in range(STEADY_ROUNDS if steady else 0):
+        rounds.append(_round(teams, pool, steady, replan=True, probe=count == 0))
+        done += steady
+        report("Tuning", done // ITERATIONS_PER_SWEEP, iterations // ITERATIONS_PER_SWEEP)
+        if count % 4 == 3:
+            seen = estimates.shortfall([stretch for chains in rounds for stretch in chains])
+            for team, own in zip(teams, zip(*rounds, strict=True), strict=True):
+                team.retune(list(own), 4 * seen * len(rounds) * steady / to_come)
+            rounds = []
+    for team in teams:
+        team.look(probe=not steady)
+        team.plan()
+
+
+def _round(
+    teams: list[Team],
+    pool: Executor,
+    iterations: int,
+    *,
+    n_records: int = 0,
+    replan: bool = False,
+    probe: bool = False,
+) -> list[Stretch]:
+    """One stretch of each chain. All the chains learn of the jumps that any has found."""
+
+    def run(stop: Flags, team: Team) -> Stretch:
+        team.look(probe=probe)
+        if replan:
+            team.plan()
+        return team.advance(iterations, n_records, stop)[0]
+
+    with stop_flag() as stop:
+        stretches = list(pool.map(partial(run, stop), teams))
+    if replan:
+        found = jumps.merge({}, [team.jumps for team in teams])
+        for team in teams:
+            team.jumps = found
+    return stretches
