@@ -1,11 +1,21 @@
 """Small problems, as arrays and as models."""
 
+from functools import partial
+
 import numpy as np
+import pandas as pd
 import pymc as pm
 
 import pymc_sparsevb as svb
 from pymc_sparsevb.selection.probit import Probit
 from pymc_sparsevb.selection.problem import Problem
+
+FITTERS = {
+    "calibrated": svb.fit_mfvb,
+    "mean-field": partial(svb.fit_mfvb, "mean-field"),
+    "paper": partial(svb.fit_mfvb, "paper"),
+    "gibbs": partial(svb.sample_gibbs, tune=200),
+}
 
 
 def make_problem(X, y, rho, sd, mean=0.0, offset=0.0):
@@ -44,3 +54,20 @@ def random_problem(seed, n_rows, n_columns):
 
 def ignore_progress(*_):
     pass
+
+
+rng = np.random.default_rng(0)
+X = pd.DataFrame(rng.standard_normal((80, 4)), columns=["dose", "$a[1]$", "年齢", "[bold]"])
+Y = respond(0.4 + X.to_numpy() @ [1, 0.3, 0, 0], rng)
+
+
+def labelled_model(features=X.columns):
+    with pm.Model(coords={"feature": features}) as model:
+        design = pm.Data("X", X, dims=("row", "feature"))
+        gamma = pm.Bernoulli("gamma", pm.Data("rho", 0.4), dims="feature")
+        z = pm.Normal("z", 0, 1, dims="feature")
+        effect = pm.Deterministic("effect", gamma * (0.2 + 0.5 * z), dims="feature")
+        eta = pm.Normal("alpha", 0, 2) + design @ effect
+        p = pm.Deterministic("p", pm.math.invprobit(eta), dims="row")
+        pm.Bernoulli("y", p, observed=Y, shape=design.shape[0], dims="row")
+    return model

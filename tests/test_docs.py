@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from examples import alzheimer
+from examples import alzheimer, lsvt, simulation_study
+from tests.cases import DATA
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -27,8 +28,22 @@ def test_snippets(page, tmp_path, monkeypatch):
     assert (namespace["svb"].effects(namespace["idata"])["pip"].iloc[:3] > 0.9).all()
 
 
-def test_the_alzheimer_example(capsys):
-    alzheimer.main()
+def test_the_alzheimer_example(capsys, tmp_path):
+    alzheimer.main(tmp_path / "figure.png")
     selected = capsys.readouterr().out.split("Selected")[1].split("Next in line")[0]
     names = {line.split()[0] for line in selected.strip().splitlines()[3:]}
     assert names == {"intercept", "tau", "VEGF", "Cystatin_C"}
+
+
+@pytest.mark.parametrize("path", [None, DATA / "lsvt.csv"], ids=["stand-in", "lsvt"])
+def test_the_lsvt_example(path, tmp_path):
+    if path and not path.exists():
+        pytest.skip("no package ships the LSVT data: put lsvt.csv in $PYMC_SPARSEVB_DATA")
+    disagreeing = lsvt.main(path, tmp_path / "figure.png", draws=20).summary["disagreeing"]
+    assert disagreeing["fit_mfvb"] == 0 < disagreeing["mean-field"]
+
+
+def test_the_simulation_study(tmp_path):
+    scores = simulation_study.main(2, tmp_path / "figure.png", scenarios=[(200, 100)], jobs=1)
+    assert list(scores["method"]) == ["paper", "default", "sample_gibbs"] * 2
+    assert (scores["true positive %"] == 100).all()

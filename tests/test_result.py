@@ -1,5 +1,6 @@
 """The result is a drop-in for pm.sample's."""
 
+from functools import partial
 from pathlib import Path
 
 import arviz as az
@@ -13,36 +14,20 @@ from scipy import stats
 
 import pymc_sparsevb as svb
 from pymc_sparsevb.compat import get_group
-from tests.problems import respond
+from tests.problems import FITTERS, X, Y, labelled_model
 
-rng = np.random.default_rng(0)
-X = pd.DataFrame(rng.standard_normal((80, 4)), columns=["dose", "$a[1]$", "年齢", "[bold]"])
-Y = respond(0.4 + X.to_numpy() @ [1, 0.3, 0, 0], rng)
-METHODS = ["calibrated", "mean-field", "paper"]
 GROUPS = ["posterior", "selection", "variational", "observed_data", "constant_data"]
 SAVED = Path(__file__).parent / "saved"
 
 
-def build(features=X.columns):
-    with pm.Model(coords={"feature": features}) as model:
-        design = pm.Data("X", X, dims=("row", "feature"))
-        gamma = pm.Bernoulli("gamma", pm.Data("rho", 0.4), dims="feature")
-        z = pm.Normal("z", 0, 1, dims="feature")
-        effect = pm.Deterministic("effect", gamma * (0.2 + 0.5 * z), dims="feature")
-        eta = pm.Normal("alpha", 0, 2) + design @ effect
-        p = pm.Deterministic("p", pm.math.invprobit(eta), dims="row")
-        pm.Bernoulli("y", p, observed=Y, shape=design.shape[0], dims="row")
-    return model
+@pytest.fixture(params=FITTERS)
+def fitter(request):
+    return partial(FITTERS[request.param], random_seed=0)
 
 
-@pytest.fixture(params=METHODS)
-def idata(request):
-    return svb.fit_mfvb(request.param, model=build(), random_seed=0)
-
-
-@pytest.fixture(scope="module")
-def mcmc():
-    return pm.sample(3000, tune=500, chains=2, cores=1, model=build(), random_seed=0, quiet=True)
+@pytest.fixture
+def idata(fitter):
+    return fitter(model=labelled_model(), draws=500)
 
 
 def test_the_layout_is_that_of_pm_sample(idata, mcmc):
@@ -61,8 +46,8 @@ def test_the_layout_is_that_of_pm_sample(idata, mcmc):
 
 
 def test_the_default_agrees_with_pm_sample(mcmc):
-    idata = svb.fit_mfvb(model=build(), random_seed=0)
-    ours, theirs = svb.effects(idata), svb.effects(mcmc, model=build())
+    idata = svb.fit_mfvb(model=labelled_model(), random_seed=0)
+    ours, theirs = svb.effects(idata), svb.effects(mcmc, model=labelled_model())
     assert list(ours.index) == list(theirs.index) == [*X.columns, "alpha"]
     assert list(ours) == list(theirs) == ["pip", "mean", "sd", "lower", "upper", "mean_if_included"]
     assert_allclose(ours, theirs, atol=0.06)
@@ -84,8 +69,8 @@ def test_effects_summarise_the_draws(idata):
 
 
 @pytest.mark.parametrize("keywords", [{"draws": 0}, {"var_names": ["p"]}])
-def test_effects_need_no_draws(idata, keywords):
-    bare = svb.fit_mfvb(idata.attrs["method"], model=build(), random_seed=0, **keywords)
+def test_effects_need_no_draws(fitter, idata, keywords):
+    bare = fitter(model=labelled_model(), **keywords)
     posterior = get_group(bare, "posterior")
     assert posterior is None if "draws" in keywords else list(posterior) == ["p"]
     assert_allclose(svb.effects(bare), svb.effects(idata), atol=0.05)
@@ -119,14 +104,14 @@ def test_effects_of_a_foreign_result_need_its_model(mcmc):
     ],
 )
 def test_labels_survive_a_file(features, expected, tmp_path):
-    svb.fit_mfvb(model=build(features), draws=5).to_netcdf(tmp_path / "fit.nc")
+    svb.fit_mfvb(model=labelled_model(features), draws=5).to_netcdf(tmp_path / "fit.nc")
     index = svb.effects(az.from_netcdf(tmp_path / "fit.nc")).index
     assert list(index[:4]) == expected
     assert index.is_unique
 
 
 def test_what_the_data_do_not_reach_is_drawn_from_its_prior():
-    with build() as model:
+    with labelled_model() as model:
         pm.Bernoulli("coin", [0.1, 0.8])
         pm.Normal("spare", 3, 0.1)
     posterior = svb.fit_mfvb(model=model, draws=2000, random_seed=0)["posterior"]
@@ -137,7 +122,7 @@ def test_what_the_data_do_not_reach_is_drawn_from_its_prior():
 
 
 def test_deterministics_are_those_of_pymc():
-    with build() as model:
+    with labelled_model() as model:
         gamma, z, p = model["gamma"], model["z"], model["p"]
         for name, value in {
             "size": gamma.sum(),
@@ -168,7 +153,7 @@ def test_deterministics_are_those_of_pymc():
 
 
 def test_a_deterministic_of_the_response_uses_its_data():
-    with build() as model:
+    with labelled_model() as model:
         pm.Deterministic("residual", model["y"] - model["p"])
     posterior = svb.fit_mfvb(model=model, draws=5)["posterior"]
     assert_allclose(posterior["residual"], Y - posterior["p"].values)
@@ -176,7 +161,7 @@ def test_a_deterministic_of_the_response_uses_its_data():
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # R-hat of an indicator that is always 1
 def test_arviz_and_pymc_accept_it(idata):
-    model = build()
+    model = labelled_model()
     summary = az.summary(idata, var_names=["alpha", "z"])
     assert (summary["r_hat"].astype(float) < 1.02).all()
 
@@ -203,7 +188,7 @@ def test_a_file_holds_it_whole(idata, tmp_path):
     idata.to_netcdf(tmp_path / "fit.nc")
     loaded = az.from_netcdf(tmp_path / "fit.nc")
     assert loaded.attrs == idata.attrs
-    for group in GROUPS:
+    for group in (group for group in GROUPS if group in idata):
         assert get_group(loaded, group).identical(get_group(idata, group))
     pd.testing.assert_frame_equal(svb.effects(loaded), svb.effects(idata))
 

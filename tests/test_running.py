@@ -27,14 +27,6 @@ def model():
     return make_model(**random_problem(0, 60, 12))
 
 
-@pytest.fixture(autouse=True)
-def _ctrl_c_raises():
-    """A shell's background job starts with SIGINT ignored."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 def same(first, second):
     groups = ("posterior", "selection", "variational")
     return all(get_group(first, name).equals(get_group(second, name)) for name in groups)

@@ -68,19 +68,19 @@ class Comparison:
         )
 
     def _sections(self) -> list[tuple[str, pd.DataFrame]]:
-        leading = self.leading()
-        shown = [(name, statistic) for statistic in STATISTICS[:2] for name in self.summary.index]
-        count = len(self.disagreements)
-        verdict = f"Real disagreements: {count}" + ", the largest below" * (count > SHOWN_ROWS)
-        if not count:
+        pip, mean, sd = (self.leading().xs(name, axis=1, level=1) for name in STATISTICS)
+        leading = pd.concat({"pip": pip.round(3), "mean": _tidy(mean, sd.max(axis=1))}, axis=1)
+        worst = self.disagreements.drop_duplicates(["fit", "coefficient"])
+        verdict = f"Real disagreements: {len(worst)}"
+        if worst.empty:
             verdict = "Every gap is too small to matter, or within Monte Carlo error."
+        elif len(worst) > SHOWN_ROWS:
+            verdict += f" (the largest {SHOWN_ROWS})"
+        worst = worst.head(SHOWN_ROWS).set_index(["fit", "coefficient", "statistic"])
         return [
-            (f"Fits, measured against {self.reference}", self.summary),
-            (
-                f"Leading effects ({len(leading)} of {len(self.table)})",
-                leading[shown].swaplevel(axis=1).rename_axis(index=None),
-            ),
-            (verdict, self.disagreements.head(SHOWN_ROWS).set_index(["fit", "coefficient"])),
+            (f"Fits, measured against {self.reference}", self.summary.round(3)),
+            (f"Leading effects ({len(pip)} of {len(self.table)})", leading.rename_axis(index=None)),
+            (verdict, _tidy(worst, worst["gap"].abs())),
         ]
 
 
@@ -172,6 +172,10 @@ def _chain_errors(selection: xr.Dataset, posterior: xr.Dataset) -> dict[str, np.
         ess[measured] = effective_sample_size(chains)
         ess[np.isnan(ess)] = np.nanmin(ess, initial=size)
         errors[name] = draws.std(axis=0) / np.sqrt(ess)
+        if name == "pip":
+            # An indicator that never moved may still have the chance of one effective draw.
+            free = selection["prior_inclusion"].to_numpy() % 1 != 0
+            errors[name] = np.maximum(errors[name], free / ess)
     sd = selection["sd"].to_numpy()
     errors["sd"] = np.divide(errors["sd"], 2 * sd, out=np.zeros_like(sd), where=sd > 0)
     return errors
@@ -186,7 +190,7 @@ def _gaps(table: pd.DataFrame, reference: pd.DataFrame) -> pd.DataFrame:
     pieces = []
     for name in STATISTICS:
         gap = table[name] - reference[name]
-        error = np.hypot(table[f"{name}_mcse"], reference[f"{name}_mcse"])
+        error = _error_of_gap(name, table, reference)
         importance = gap.abs() / (NEGLIGIBLE[name] * (1.0 if name == "pip" else sd))
         columns = {
             "statistic": name,
@@ -201,12 +205,27 @@ def _gaps(table: pd.DataFrame, reference: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(pieces)
 
 
+def _error_of_gap(name: str, *tables: pd.DataFrame) -> np.ndarray:
+    """A run that saw too little spread understates its error, so both get the larger spread."""
+    errors = np.array([table[f"{name}_mcse"] for table in tables])
+    spreads = np.array([table["sd"] for table in tables])
+    if name == "pip":
+        spreads = np.sqrt(np.maximum([t["pip"] * (1 - t["pip"]) for t in tables], errors))
+    relative = np.divide(errors, spreads, out=np.zeros_like(errors), where=spreads > 0)
+    return np.hypot(*relative) * spreads.max(axis=0)
+
+
 def _seconds(idata: Result) -> float:
     groups = (get_group(idata, name) for name in ("selection", "posterior", "sample_stats"))
     attrs = (group.attrs for group in groups if group is not None)
     return next((float(a["sampling_time"]) for a in attrs if "sampling_time" in a), np.nan)
 
 
+def _tidy(frame: pd.DataFrame, scale: pd.Series) -> pd.DataFrame:
+    """Zero for what is tiny beside its row's scale."""
+    return frame.mask(frame.abs().lt(scale / 1000, axis=0), 0.0)
+
+
 def _number(value: float) -> str:
-    """Three decimals for ordinary sizes, and three digits for odd units."""
-    return f"{value:.3f}" if value == 0 or 1e-5 <= abs(value) < 1e5 else f"{value:.2e}"
+    """Three decimals for ordinary sizes, and two digits for odd units."""
+    return f"{value:.3f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.1e}"

@@ -19,7 +19,7 @@ LONGEST_LABEL = 36
 
 
 def plot_inclusion(
-    idata: Result, *, model: pm.Model | None = None, n_labels: int = 12, ax: "Axes | None" = None
+    idata: Result, *, model: pm.Model | None = None, n_labels: int = 20, ax: "Axes | None" = None
 ) -> "Axes":
     """Every column's inclusion probability, in declared order.
 
@@ -39,7 +39,8 @@ def plot_inclusion(
 
     # The names stand in a column beside the plot, where they can't collide however dense it is.
     ax.set_xlabel("Column")
-    named = [j for j in np.lexsort((-positions, -pip.round(2)))[:n_labels] if pip[j] > 0.1]
+    likeliest = np.argsort(-pip, kind="stable")[:n_labels]
+    named = sorted((j for j in likeliest if pip[j] > 0.1), key=lambda j: (-pip[j].round(2), -j))
     height = 1.0 + 0.075
     for rank, (j, label) in enumerate(zip(named, _short(labels[named]), strict=True)):
         step = min(0.075, 1 / len(named))
