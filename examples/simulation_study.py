@@ -85,7 +85,7 @@ def plot(results):
         panels[0].set_ylabel(f"{scenario}\nInclusion probability")
         ess = np.concatenate(list(rows["ess"]))
         panels[3].hist(ess[np.isfinite(ess)], bins=30)
-        panels[3].set(title="sample_gibbs", xlabel="Effective draws of a true effect, of 10,000")
+        panels[3].set(title="sample_gibbs", xlabel="Effective draws of true effects")
     return figure
 
 

@@ -68,6 +68,19 @@ def one_class(rng):
     return {"X": X, "y": np.ones(25, int), "rho": [1, 0.5, 0.5], "sd": [5, 1, 1]}
 
 
+def one_sided_columns(rng):
+    """The likelihood is steep where each effect is zero, and flat over most of its wide prior."""
+    X = (rng.random((12, 4)) < 0.2).astype(float)
+    return {"X": X, "y": np.zeros(12, int), "rho": 0.1, "sd": 30}
+
+
+def an_outlier_with_leverage(rng):
+    X = rng.standard_normal((150, 3))
+    y = respond(-0.3 * X[:, 0] - 0.3 * X[:, 1], rng)
+    X[0, 0], y[0] = 400, 0
+    return {"X": X, "y": y, "rho": 0.02, "sd": 1}
+
+
 def one_row(rng):
     return {"X": np.array([[1.0, -2.0, 0.0]]), "y": np.array([1]), "rho": 0.4, "sd": 1, "mean": 1}
 
@@ -89,6 +102,8 @@ AWKWARD = [
     two_pairs_span_the_signal,
     separated,
     one_class,
+    one_sided_columns,
+    an_outlier_with_leverage,
     one_row,
     one_column,
     nothing_to_select,

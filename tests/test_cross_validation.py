@@ -49,7 +49,14 @@ def test_it_matches_fits_made_one_by_one(method, draws, tolerance, monkeypatch):
         assert_allclose(
             row.deviance_se, deviances.std(ddof=1) / 3**0.5, atol=tolerance * row.deviance
         )
-        assert_allclose(row.accuracy, np.mean(np.array(likelihoods) > 0.5), atol=tolerance)
+        assert_allclose(
+            row.accuracy, np.heaviside(np.subtract(likelihoods, 0.5), 0.5).mean(), atol=tolerance
+        )
+
+
+def test_the_empty_model_is_a_coin():
+    (row,) = svb.cross_validate(model=make_model(X.values, Y, 0.0, 1)).itertuples()
+    assert (row.deviance, row.accuracy) == pytest.approx((2 * 16 * np.log(2), 0.5))
 
 
 def test_the_published_lsvt_scores():

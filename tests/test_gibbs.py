@@ -77,7 +77,8 @@ def test_it_mixes_where_data_augmentation_does_not(make):
 
 @pytest.mark.parametrize("name", CASES)
 def test_agrees_with_the_references(name):
-    idata = svb.sample_gibbs(model=load_case(name).model(), random_seed=1, progressbar=False)
+    draws = 4000 if name == "wide_separable" else 1000
+    idata = svb.sample_gibbs(draws, model=load_case(name).model(), random_seed=1, progressbar=False)
     table = svb.effects(idata)
     assert not disagreements(name, table["pip"], table["mean"], table["sd"])
     gamma, beta = (idata["posterior"][variable].values for variable in ("gamma", "beta"))

@@ -81,6 +81,68 @@ def test_the_plug_in_needs_no_draws(model):
         svb.predict(bare, {"X": NEW}, model=model)
 
 
+def fit_and_effects():
+    idata = svb.fit_mfvb("mean-field", draws=20, random_seed=0)
+    gamma, beta = (idata["posterior"][name].values for name in ("gamma", "beta"))
+    return idata, (gamma * beta).reshape(80, -1)
+
+
+def masked(**options):
+    return pm.Bernoulli("gamma", 0.9, **options) * pm.Normal("beta", **options)
+
+
+@pytest.mark.parametrize("rows", [NEW.values, NEW.values[:1]])
+def test_standardising_in_the_graph_keeps_the_fitted_scale(rows):
+    with pm.Model():
+        design = pm.Data("X", X)
+        scaled = (design - design.mean(axis=0)) / design.std(axis=0)
+        pm.Bernoulli("y", svb.invprobit(scaled @ masked(shape=4)), observed=Y)
+        idata, effects = fit_and_effects()
+        predicted = svb.predict(idata, {"X": rows})["mean"]
+    scaled = (rows - X.values.mean(axis=0)) / X.values.std(axis=0)
+    assert_allclose(predicted, ndtr(effects @ scaled.T).mean(axis=0))
+
+
+def test_each_input_is_matched_by_its_own_labels():
+    with pm.Model(coords={"other": list("wxyz"), "feature": X.columns}):
+        others = pm.Data("Z", X**2) @ pm.Normal("delta", dims="other")
+        eta = others + masked(dims="feature") @ pm.Data("X", X.T) + pm.Data("offset", np.zeros(80))
+        pm.Bernoulli("y", svb.invprobit(eta), observed=Y)
+        idata, effects = fit_and_effects()
+        both = pd.concat([NEW, (NEW**2).set_axis(list("wxyz"), axis=1)], axis=1).iloc[:, ::-1]
+        offset = pd.Series(np.linspace(-2, 2, 7), NEW.index)
+        predicted = svb.predict(idata, {"Z": both, "X": both.T, "offset": offset[::-1]})["mean"]
+    others = idata["posterior"]["delta"].values.reshape(80, 4) @ NEW.values.T**2
+    assert_allclose(predicted, ndtr(others + effects @ NEW.values.T + offset.values).mean(axis=0))
+
+
+def test_one_column_in_a_nested_model():
+    with pm.Model("inner"):
+        pm.Bernoulli(
+            "y", svb.invprobit(pm.Data("X", X.values[:, :1]) @ masked(shape=1)), observed=Y
+        )
+        idata = svb.fit_mfvb(draws=20)
+        predicted = svb.predict(idata, {"X": NEW["dose"]})["mean"]
+    effects = idata["posterior"]["inner::gamma"].values * idata["posterior"]["inner::beta"].values
+    assert_allclose(predicted, ndtr(effects * NEW["dose"].values).mean(axis=(0, 1)))
+
+
+def test_reordered_coords(model, idata, mcmc):
+    for result in (idata, mcmc):
+        reordered = result.sel(feature=list(X.columns[::-1]))
+        assert svb.predict(reordered, model=model).equals(svb.predict(result, model=model))
+        assert svb.effects(reordered, model=model).equals(svb.effects(result, model=model))
+    with pytest.raises(ValueError, match="another order"):
+        svb.predict(idata, model=labelled_model(X.columns[::-1]))
+
+
+def test_a_foreign_result_after_set_data(mcmc):
+    with labelled_model():
+        expected = svb.predict(mcmc, {"X": NEW.values}, plug_in=True)
+        pm.set_data({"X": NEW.values})
+        assert_allclose(svb.predict(mcmc, plug_in=True)["mean"], expected["mean"])
+
+
 def test_a_reloaded_result(model, idata, tmp_path):
     idata.to_netcdf(tmp_path / "fit.nc")
     loaded = az.from_netcdf(tmp_path / "fit.nc")

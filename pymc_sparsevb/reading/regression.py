@@ -41,8 +41,13 @@ class Regression:
     values: Values
 
 
-def read_regression(model: pm.Model, data: Mapping[str, Any] | None = None) -> Regression:
-    """`data` stands in for the values of some `pm.Data`, which stay as they are."""
+def read_regression(
+    model: pm.Model, data: Mapping[str, Any] | None = None, *, layout_only: bool = False
+) -> Regression:
+    """`data` stands in for the values of some `pm.Data`, which stay as they are.
+
+    With `layout_only`, the response is all zeros, so that the design may have any rows.
+    """
     graph = read_graph(model)
     values = replace_data(graph, data or {})
     priors = read_priors(model, graph, values)
@@ -55,6 +60,8 @@ def read_regression(model: pm.Model, data: Mapping[str, Any] | None = None) -> R
             f"({error}). Check that the data have one column for each coefficient."
         ) from error
     predictor = read_predictor(value, graph, priors)
+    if layout_only:
+        observations = np.zeros(predictor.shape, int)
     rows = _match_rows(predictor, probability, observations, graph)
     with np.errstate(invalid="ignore"):  # NaN in the data is reported below, with its place
         design = read_design(_one_entry_per_row(predictor, rows), priors)

@@ -1,8 +1,11 @@
 """Get at the effects in a result, whether ours or pm.sample's."""
 
 import json
+from collections.abc import Hashable, Sequence
+from numbers import Real
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 
@@ -16,7 +19,7 @@ SUMMARIES = ["sd_if_included", "pip_mcse", "mean_mcse", "sd_mcse", "ess", "r_hat
 
 
 def interval_tails(level: float) -> Floats:
-    if not 0 < level < 1:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise ValueError(f"level must be between 0 and 1, as in level=0.95, but it is {level}.")
     return np.array([1 - level, 1 + level]) / 2
 
@@ -38,11 +41,12 @@ def get_selection(
     if (selection := own_selection(idata)) is not None:
         return selection
     posterior = get_group(idata, "posterior")
-    model = pm.Model.get_context(error_if_none=False) if model is None else model
-    if posterior is not None and like is not None:
+    if model is None and like is None:
+        model = pm.Model.get_context(error_if_none=False)
+    if posterior is not None and model is not None:
+        layout = layout_dataset(read_regression(model, layout_only=True), {})
+    elif posterior is not None and like is not None:
         layout = like.drop_vars(SUMMARIES, errors="ignore")
-    elif posterior is not None and model is not None:
-        layout = layout_dataset(read_regression(model), {})
     else:
         raise ValueError(
             "A result from another sampler needs a posterior group, and its model to tell the "
@@ -78,8 +82,31 @@ def _sample_dims(posterior: xr.Dataset) -> list[str]:
     return [dim for dim in ("chain", "draw") if dim in posterior.dims]
 
 
-def effect_draws(layout: xr.Dataset, posterior: xr.Dataset) -> tuple[Flags, Floats]:
+def slab_labels(layout: xr.Dataset) -> dict[str, list[str]]:
+    """For each slab variable, its coefficients' labels in the order of its entries."""
+    names, labels = layout["slab_variable"].to_numpy(), layout["coefficient"].to_numpy().astype(str)
+    order = np.argsort(layout["slab_entry"].to_numpy(), kind="stable")
+    return {name: labels[order[names[order] == name]].tolist() for name in set(names)}
+
+
+def in_order(posterior: xr.Dataset, dim: Hashable, labels: Sequence[object]) -> xr.Dataset:
+    """Undo a reordering of a dim that has just these labels, since draws are read by position."""
+    if dim in ("chain", "draw") or posterior.sizes.get(dim) != len(labels):
+        return posterior
+    found, wanted = pd.Index(map(str, posterior[dim].values)), pd.Index(map(str, labels))
+    if found.is_unique and found.isin(wanted).all() and not found.equals(wanted):
+        return posterior.isel({dim: found.get_indexer(wanted)})
+    return posterior
+
+
+def effect_draws(
+    layout: xr.Dataset, posterior: xr.Dataset, columns: Flags | slice = slice(None)
+) -> tuple[Flags, Floats]:
     """Whether each column is in, and its effect; one row for each draw of each chain."""
+    for name, labels in slab_labels(layout).items():
+        for dim in posterior[name].dims:
+            posterior = in_order(posterior, dim, labels)
+    layout = layout.isel(coefficient=columns)
 
     def collect(role: str) -> Array:
         names, entries = layout[f"{role}_variable"].to_numpy(), layout[f"{role}_entry"].to_numpy()

@@ -49,10 +49,11 @@ class Comparison:
     disagreements: pd.DataFrame
 
     def leading(self, n: int = SHOWN_ROWS) -> pd.DataFrame:
-        """The rows of ``table`` that some fit is likeliest to include, strongest effects first."""
+        """The rows of ``table`` that are likeliest to be included, above all in the reference."""
         pip, mean, sd = (self.table.xs(name, axis=1, level=1) for name in STATISTICS)
         strength = (mean.abs() / sd).max(axis=1).fillna(0.0)
-        return self.table.iloc[np.lexsort((-strength, -pip.max(axis=1).round(2)))[:n]]
+        rank = (pip[self.reference] + pip.max(axis=1) / 5).round(2)
+        return self.table.iloc[np.lexsort((-strength, -rank))[:n]]
 
     def __repr__(self) -> str:
         return "\n\n".join(
@@ -106,13 +107,14 @@ def compare(
         raise ValueError(
             'compare takes two or more results: compare({"mfvb": fast, "pymc": mcmc}).'
         )
+    fits = {str(name): idata for name, idata in fits.items()}
     own = {name: own_selection(idata) for name, idata in fits.items()}
     like = next((selection for selection in own.values() if selection is not None), None)
     methods = {name: "pm.sample" if s is None else s.attrs["method"] for name, s in own.items()}
     if reference is None:
         exact = [name for name in fits if methods[name] in ("pm.sample", "gibbs")]
         reference = (exact or list(fits))[-1]
-    elif reference not in fits:
+    elif (reference := str(reference)) not in fits:
         raise ValueError(f"reference must be one of {quoted(fits)}, not {reference!r}.")
 
     tables = {name: _statistics(idata, model, like) for name, idata in fits.items()}
@@ -163,6 +165,8 @@ def _chain_errors(selection: xr.Dataset, posterior: xr.Dataset) -> dict[str, np.
     size, squares = count_draws(posterior), (effects - effects.mean(axis=0)) ** 2
     # ArviZ takes a millisecond a column, so the rarest columns borrow the others' worst mixing.
     measured = selection["pip"].to_numpy() > 0.02
+    # So does an indicator that flips too seldom to show how well it mixes.
+    seldom_flips = np.count_nonzero(np.diff(included, axis=0), axis=0) < 10
     errors = {}
     for name, draws in zip(STATISTICS, (included, effects, squares), strict=True):
         ess = np.full(len(measured), np.nan)
@@ -170,7 +174,7 @@ def _chain_errors(selection: xr.Dataset, posterior: xr.Dataset) -> dict[str, np.
             posterior.sizes.get("chain", 1), posterior.sizes.get("draw", 1), -1
         )
         ess[measured] = effective_sample_size(chains)
-        ess[np.isnan(ess)] = np.nanmin(ess, initial=size)
+        ess[np.isnan(ess) | (seldom_flips & (name == "pip"))] = np.nanmin(ess, initial=size)
         errors[name] = draws.std(axis=0) / np.sqrt(ess)
         if name == "pip":
             # An indicator that never moved may still have the chance of one effective draw.

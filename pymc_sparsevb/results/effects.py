@@ -47,7 +47,7 @@ def effects(idata: Result, *, model: pm.Model | None = None, level: float = 0.95
     else:
         # The spike at zero covers both ends for a column that is in less often than one tail.
         bounds, wide = np.zeros((2, len(table["pip"]))), table["pip"] > tails[0]
-        draws = effect_draws(selection.isel(coefficient=wide), posterior)[1]
+        draws = effect_draws(selection, posterior, wide)[1]
         bounds[:, wide] = np.quantile(draws, tails, axis=0)
     table["lower"], table["upper"] = bounds
     table["mean_if_included"] = selection["mean_if_included"].to_numpy()

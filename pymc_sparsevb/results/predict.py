@@ -21,8 +21,10 @@ from pymc_sparsevb.results.access import (
     count_draws,
     flat_draws,
     get_selection,
+    in_order,
     interval_tails,
     own_selection,
+    slab_labels,
 )
 
 CHUNK_ENTRIES = 8_000_000
@@ -61,17 +63,18 @@ def predict(
     """
     tails, selection = interval_tails(level), own_selection(idata)
     model = pm.Model.get_context(error_if_none=False) if model is None else model
-    if model is None:
+    if not isinstance(model, pm.Model):
         raise ValueError("predict needs the model that was fitted: pass model=model.")
     if not isinstance(data, Mapping | None):
         raise ValueError('data must name the pm.Data that it replaces, as in data={"X": X_new}.')
-    predictor, priors = read_new_predictor(model, data or {})
+    predictor, priors, index = read_new_predictor(model, data or {})
     if selection is not None:
         _check_same_model(json.loads(selection.attrs["variable_sizes"]), priors)
+        _check_same_order(selection, model)
     if plug_in:
         indicators, slabs = _posterior_means(get_selection(idata, model), priors)
     else:
-        indicators, slabs = _posterior_draws(get_group(idata, "posterior"), priors)
+        indicators, slabs = _posterior_draws(get_group(idata, "posterior"), model, priors)
 
     summary = np.empty((3, prod(predictor.shape)))
     chunk = max(CHUNK_ENTRIES // len(slabs), 1)
@@ -80,7 +83,10 @@ def predict(
         probabilities = ndtr(forms.values_at(forms.gather(predictor, rows), indicators, slabs))
         summary[:, rows] = probabilities.mean(axis=0), *np.quantile(probabilities, tails, axis=0)
 
-    dims, coords = _labels(model, data or {}, predictor.shape)
+    if np.isnan(summary).any():
+        row = np.isnan(summary[0]).argmax()
+        raise ValueError(f"The model's predictor is undefined for row {row} of the new data.")
+    dims, coords = _labels(model, index, bool(data), predictor.shape)
     names = ["mean"] if plug_in else ["mean", "lower", "upper"]
     return xr.Dataset(
         {
@@ -100,12 +106,27 @@ def _check_same_model(sizes: Mapping[str, int], priors: Priors) -> None:
         )
 
 
-def _posterior_draws(posterior: xr.Dataset | None, priors: Priors) -> tuple[Floats, Floats]:
-    if posterior is None:
+def _check_same_order(selection: xr.Dataset, model: pm.Model) -> None:
+    for name, labels in slab_labels(selection).items():
+        for dim in model.named_vars_to_dims.get(name, ()):
+            declared = list(map(str, model.coords.get(dim) or ()))
+            if declared != labels and sorted(declared) == sorted(labels):
+                raise ValueError(
+                    f"This model has {dim!r} in another order than the one that was fitted. "
+                    "Pass the model that was fitted."
+                )
+
+
+def _posterior_draws(
+    posterior: xr.Dataset | None, model: pm.Model, priors: Priors
+) -> tuple[Floats, Floats]:
+    if posterior is None or not count_draws(posterior):
         raise ValueError(
             "predict needs draws, and this result has none. Fit with draws above 0, "
             "or pass plug_in=True."
         )
+    for dim, labels in model.coords.items():
+        posterior = in_order(posterior, dim, labels or ())
     size = count_draws(posterior)
     _check_same_model({str(name): posterior[name].size // size for name in posterior}, priors)
 
@@ -136,7 +157,7 @@ def _posterior_means(selection: xr.Dataset, priors: Priors) -> tuple[Floats, Flo
 
 
 def _labels(
-    model: pm.Model, data: Mapping[str, Any], shape: tuple[int, ...]
+    model: pm.Model, index: pd.Index | None, is_new: bool, shape: tuple[int, ...]
 ) -> tuple[list[str], dict[str, Any]]:
     """The response's dims, and the rows' labels: a new DataFrame's index, or the coords."""
     name = model.observed_RVs[0].name
@@ -145,7 +166,7 @@ def _labels(
     dims = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(declared)]
     if not dims:
         return [], {}
-    frames = [value for value in data.values() if isinstance(value, pd.DataFrame)]
-    choices = [frame.index for frame in frames] if data else [model.coords.get(dims[0]) or ()]
-    labels = next((labels for labels in choices if len(labels) == shape[0]), range(shape[0]))
+    labels = index if is_new else model.coords.get(dims[0])
+    if labels is None or len(labels) != shape[0]:
+        labels = range(shape[0])
     return dims, {dims[0]: pd.Index(list(labels), tupleize_cols=False).to_numpy()}

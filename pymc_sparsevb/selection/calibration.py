@@ -22,6 +22,7 @@ PROBE_ROUND = 10  # a walk that goes on this long looks for other modes again
 FIRST_ROUND_LENGTH = 64
 LONGEST_ROUND = 4096
 MAX_RESTARTS = 3
+TINY_DESIGN = 1000  # entries; extra care then costs a few milliseconds
 
 
 def calibrate(
@@ -51,8 +52,9 @@ def calibrate(
             team.retune(survivors or stretches)
 
     warm_up()
+    tiny = problem.columns.size < TINY_DESIGN
     n_records = -(-n_draws // (WALKERS * ROUNDS))
-    length = max(FIRST_ROUND_LENGTH * (1 + team.rugged) // coarseness, n_records)
+    length = max(FIRST_ROUND_LENGTH * (1 + (team.rugged or tiny)) // coarseness, n_records)
     rounds: list[list[Stretch]] = []
     converged, restarts = False, 0
     try:
@@ -66,7 +68,7 @@ def calibrate(
             rounds.append(one_round(length, n_records, probe=len(rounds) == PROBE_ROUND))
             stretches = [stretch for walkers in rounds for stretch in walkers]
             # Rare visits to another mode make the errors look smaller than they are.
-            caution = (2.5 if team.rugged else 1.0) / coarseness
+            caution = (2.5 if team.rugged or tiny else 1.0) / coarseness
             done, least = len(stretches) * length, caution * ROUNDS * WALKERS * FIRST_ROUND_LENGTH
             may_stop, may_retune = len(rounds) >= ROUNDS and done >= least, len(rounds) % 4 == 2
             if not (may_stop or may_retune):

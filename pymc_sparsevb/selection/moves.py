@@ -6,6 +6,8 @@ misfit. Poor sites therefore slow the walk down, but can't bias it.
 
 - A flip adds or drops one column, or a few at once. The other members' effects shift by their
   regression on it, which is a flip with the effects integrated out, as scored in engine.py.
+- Some single flips ignore the sites, and draw the effect from its prior. They get across where no
+  Gaussian fits a column both in and out, as when it separates the classes.
 - A Hamiltonian move redraws the members' effects.
 - A loose column, whose prior is narrow beside what the data say, moves on its own at a cost
   of O(n) rather than O(n k). Loose columns are never members: they are part of the base.
@@ -53,6 +55,7 @@ class Schedule(NamedTuple):
     sizes: Indices
     log_rates: Floats
     hazards: Floats
+    prior_shares: Floats  # of each move's tries that draw from the prior
     loose: Flags
     loose_columns: Indices
     step_sizes: Floats  # of the members' Hamiltonian move, and of the loose columns'
@@ -107,7 +110,7 @@ def walk(
 ) -> None:
     """Advance `state` in place, unless another thread sets stop[0].
 
-    `no_sites` and `held` are the target and the room for the loose columns' Hamiltonian move.
+    `no_sites` is the target with flat sites, and `held` is room for moving the loose columns.
     """
     included, effects, members = state.included, state.effects, state.members
     n_records = len(tally.ends) - 1
@@ -128,9 +131,11 @@ def walk(
             log_rates = schedule.log_rates[3 - flags, move] - schedule.log_rates[flags, move]
             if schedule.loose[first]:
                 misfit = _move_loose(target, state, first, log_rates, misfit, rng)
-            else:
+                continue
+            from_prior = rng.random() < schedule.prior_shares[move]
+            if not from_prior or _passes_from_prior(no_sites, state, first, log_rates, rng):
                 flips = schedule.flips[: schedule.sizes[move], move]
-                misfit = _flip(target, state, flips, log_rates, misfit, rng)
+                misfit = _flip(target, state, flips, log_rates, from_prior, misfit, rng)
         if _hold_loose(target, state, held, schedule.loose_columns):
             _hamiltonian(no_sites, held, schedule.step_sizes[1], rng)
             _release_loose(target, state, held)
@@ -162,12 +167,17 @@ def _flip(
     state: State,
     flips: Indices,
     log_rates: float,
+    from_prior: bool,
     misfit: float,
     rng: np.random.Generator,
 ) -> float:
-    """Flip some columns, none of which is loose. Returns the misfit afterwards."""
+    """Flip some columns, none of which is loose. Returns the misfit afterwards.
+
+    A flip from the prior has been accepted already, and its effects are in state.effects.
+    """
     members, included, size = state.members, state.included, len(flips)
     if members.size[0] + SPARE_MEMBERS > len(members.indices):
+        state.effects[flips[0]] *= included[flips[0]]
         return misfit
     # The last effect to leave hands its standard score to the first to enter, so that twins trade
     # freely. Leaving backwards and entering forwards makes the whole move its own inverse.
@@ -181,17 +191,45 @@ def _flip(
             log_odds += _enter(target, state, flips[k], score)
             score = rng.standard_normal()
 
+    for position in range(members.size[0] if from_prior else 0):
+        members.effects[position] = state.effects[members.indices[position]]
+
     # The sites were matched in one mode, and may be far off about a jump to another.
     screen = _screen(log_odds) if size == 1 else 0.0
-    if screen >= 0 or rng.random() < math.exp(screen):
+    if from_prior or screen >= 0 or rng.random() < math.exp(screen):
         proposed = _members_misfit(target, state)
-        if rng.random() < math.exp(proposed - misfit + log_odds - screen):
+        if from_prior or rng.random() < math.exp(proposed - misfit + log_odds - screen):
             for k in range(size):
                 included[flips[k]], state.effects[flips[k]] = not included[flips[k]], 0.0
             _copy(members, state.accepted)
             return proposed
     _copy(state.accepted, members)
     return misfit
+
+
+@helper
+def _passes_from_prior(
+    no_sites: Target, state: State, column: int, log_rates: float, rng: np.random.Generator
+) -> bool:
+    """Test a flip that leaves the other effects alone, and draws a new one from its prior."""
+    members, precision, pull = state.members, no_sites.precision[column], no_sites.pull[column]
+    for position in range(members.size[0]):
+        state.effects[members.indices[position]] = members.effects[position]
+    log_odds = no_sites.entry_log_odds[column] + (pull**2 / precision - math.log(precision)) / 2
+    step = pull / precision + rng.standard_normal() / math.sqrt(precision)
+    if state.included[column]:
+        log_odds, step = -log_odds, -state.effects[column]
+
+    _predict(no_sites, state)
+    x, predictor = no_sites.columns[column], state.row_work[0]
+    for i in range(len(x)):
+        before = no_sites.signs[i] * predictor[i]
+        after = before + no_sites.signs[i] * step * x[i]
+        log_odds += _evaluate(no_sites.spline, after)[0] - _evaluate(no_sites.spline, before)[0]
+    passes = rng.random() < math.exp(log_odds + log_rates)
+    if passes and not state.included[column]:
+        state.effects[column] = step
+    return passes
 
 
 @macro

@@ -75,12 +75,16 @@ def make_schedule(
     # A rate above 1 takes several turns, spread out so that one doesn't just undo the last.
     turns = np.ceil(rates.max(axis=0))
     order = np.concatenate([np.flatnonzero(turns > turn) for turn in range(MAX_EFFORT)])
+    # Flips from the prior are seldom accepted, so most go where they are cheap or badly needed.
+    generous = (effort[flips[0]] > 1.5) | (spare > size)
+    prior_shares = np.where(generous, 0.3, 0.08) * (sizes == 1)
     rates = np.clip(rates / turns, 1e-300, 0.95).take(order, axis=1)
     return Schedule(
         flips=flips.take(order, axis=1),
         sizes=sizes[order],
         log_rates=np.log(rates),
         hazards=-np.log1p(-rates),
+        prior_shares=prior_shares[order],
         loose=loose,
         loose_columns=np.flatnonzero(loose),
         step_sizes=step_sizes,

@@ -23,7 +23,7 @@ NEGLIGIBLE = 3e-3
 @dataclass(frozen=True)
 class Score:
     deviance: float
-    n_correct: int
+    n_correct: float
     converged: bool
 
 
@@ -51,7 +51,9 @@ def score_fold(
     effects = draws.as_matrix(n_draws, problem.n_columns) if n_draws else mean[None]
     log_densities = test.likelihood.log_densities(test.offset + effects @ test.columns)
     log_predictive = logsumexp(log_densities, axis=0) - np.log(len(log_densities))
-    return Score(-2 * log_predictive.sum(), int((log_predictive > np.log(0.5)).sum()), converged)
+    # A prediction of one half is half right.
+    n_correct = np.heaviside((log_predictive - np.log(0.5)).round(12), 0.5).sum()
+    return Score(-2 * log_predictive.sum(), n_correct, converged)
 
 
 def _fit(
