@@ -15,6 +15,7 @@ from pymc_sparsevb.fitters.run import Seed, start_run, whole_number
 from pymc_sparsevb.reading.regression import read_regression
 
 DEFAULT_DRAWS = 125
+SMALL_DESIGN = 300_000  # entries
 SCORES = ["deviance", "deviance_se", "accuracy"]
 
 
@@ -69,7 +70,8 @@ def cross_validate(
     with start_run(model, draws, chains, random_seed, progressbar, None, cores) as run:
         # Reading every point first refuses a bad value before any work is done.
         for point in grid:
-            classes = read_regression(run.model, point).observations.ravel()
+            regression = read_regression(run.model, point)
+        classes = regression.observations.ravel()
         if folds > len(classes):
             raise ValueError(f"folds is {folds}, but the data have only {len(classes)} rows.")
         fold_of = stratified_folds(classes, folds, run.rng)
@@ -85,8 +87,12 @@ def cross_validate(
                         problem, fold_of == fold, method, diagonal, n_draws, rng
                     )
 
+        # Small sweeps are mostly Python, so threads would only queue for the interpreter.
+        small = method != "calibrated" and regression.problem.columns.size < SMALL_DESIGN
         scores = []
-        for score in Parallel(run.cores, prefer="threads", return_as="generator")(tasks()):
+        for score in Parallel(1 if small else run.cores, prefer="threads", return_as="generator")(
+            tasks()
+        ):
             scores.append(score)
             run.report("Cross-validating", len(scores), len(grid) * folds)
 

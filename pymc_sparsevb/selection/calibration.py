@@ -18,7 +18,7 @@ from pymc_sparsevb.selection.walker import Position, Stretch
 WALKERS = 4
 WARM_UP = (6, 6, 12, 16, 24)
 ROUNDS = 8
-PROBE_ROUND = 10  # a walk that goes on this long looks for other modes again
+PROBE_ROUND = 13  # a walk that goes on this long looks for other modes again
 FIRST_ROUND_LENGTH = 64
 LONGEST_ROUND = 4096
 MAX_RESTARTS = 3

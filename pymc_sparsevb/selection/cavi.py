@@ -43,13 +43,18 @@ class ActiveSet:
 class Approximation:
     """q after a sweep. `latent` is E z - offset, and `covariance` is Sigma on the active set."""
 
+    problem: Problem
     inclusion: Floats
     mean: Floats
     variance: Floats
     latent: Floats
     active: ActiveSet
     covariance: Covariance
-    bound: float
+    log_likelihood: float  # at m
+
+    @cached_property
+    def bound(self) -> float:
+        return self.log_likelihood - _penalty(self)
 
     @property
     def marginals(self) -> Marginals:
@@ -65,9 +70,16 @@ class Optimum:
     converged: bool
 
 
-def published_steps(
-    problem: Problem, *, diagonal: bool = False, negligible: float = 0.0
-) -> Iterator[Optimum]:
+def published_steps(problem: Problem, *, diagonal: bool = False) -> Iterator[Optimum]:
+    bounds = np.empty(0)
+    for current, converged in published_sweeps(problem, diagonal=diagonal):
+        bounds = np.append(bounds, current.bound)
+        yield Optimum(current, bounds, converged)
+
+
+def published_sweeps(
+    problem: Problem, *, diagonal: bool, negligible: float = 0.0
+) -> Iterator[tuple[Approximation, bool]]:
     """The published iteration, with its start, order, active set and stopping rule.
 
     Columns with w * reach below `negligible` leave the active set too, which moves the other
@@ -75,20 +87,22 @@ def published_steps(
     """
     inclusion, mean = problem.prior_inclusion, problem.slab_mean
     latent = expected_latent(problem, inclusion * mean)[1]
-    active, bounds, converged = None, np.empty(0), False
-    while not converged and len(bounds) < MAX_SWEEPS:
+    active = None
+    for _ in range(MAX_SWEEPS):
         matters = (inclusion > 1e-10) & (inclusion * problem.reach >= negligible)
         active = activate(problem, np.flatnonzero(matters | (inclusion > 0.01)), active)
         current = sweep(problem, active, inclusion, latent, diagonal=diagonal)
         converged = settled(mean, current.mean) and settled(inclusion, current.inclusion)
         inclusion, mean, latent = current.inclusion, current.mean, current.latent
-        bounds = np.append(bounds, current.bound)
-        yield Optimum(current, bounds, converged)
+        yield current, converged
+        if converged:
+            return
 
 
 def settled(old: Floats, new: Floats, tolerance: float = 1e-4) -> bool:
     """Whether the relative Euclidean change is small. Two zero vectors have settled."""
-    return bool(np.linalg.norm(new - old) <= tolerance * np.linalg.norm(old))
+    change = new - old
+    return bool(change @ change <= tolerance**2 * (old @ old))
 
 
 def activate(problem: Problem, indices: Indices, previous: ActiveSet | None) -> ActiveSet:
@@ -155,11 +169,13 @@ def sweep(
         for block, coupling, coupled in covariance.coupling_blocks(weights):
             update(indices[block], coupling, coupled)
             weights[block] = updated[indices[block]]
-    update(shifted, no_coupling, np.zeros(len(shifted)))
+    if shifted.size:
+        update(shifted, no_coupling, np.zeros(len(shifted)))
 
     log_likelihood, latent = expected_latent(problem, updated * mean)
-    bound = log_likelihood - _penalty(problem, indices, updated, mean, variance, covariance)
-    return Approximation(updated, mean, variance, latent, active, covariance, bound)
+    return Approximation(
+        problem, updated, mean, variance, latent, active, covariance, log_likelihood
+    )
 
 
 @kernel
@@ -189,18 +205,13 @@ def _update_inclusion(
             coupled[later] += change * coupling[position, later]
 
 
-def _penalty(
-    problem: Problem,
-    indices: Indices,
-    inclusion: Floats,
-    mean: Floats,
-    variance: Floats,
-    covariance: Covariance,
-) -> float:
+def _penalty(q: Approximation) -> float:
     """What the bound takes from the log-likelihood at m.
 
     The total variance of the predictor under q, halved, plus KL(q(beta)) and KL(q(gamma)).
     """
+    problem, indices, covariance = q.problem, q.active.indices, q.covariance
+    inclusion, mean, variance = q.inclusion, q.mean, q.variance
     spread = problem.squared_norms @ (inclusion * (variance + (1 - inclusion) * mean**2))
     spread += covariance.total_coupling(inclusion[indices])
     prior_variance = problem.slab_variance[indices]

@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 
 from pymc_sparsevb.arrays import Array, Floats, Indices
 from pymc_sparsevb.selection.calibration import calibrate
-from pymc_sparsevb.selection.cavi import draw_effects, published_steps
+from pymc_sparsevb.selection.cavi import draw_effects, published_sweeps
 from pymc_sparsevb.selection.mean_field import mean_field_steps
 from pymc_sparsevb.selection.problem import Draws, Problem
 from pymc_sparsevb.selection.search import search_subsets
@@ -66,12 +66,12 @@ def _fit(
         fit = calibrate(problem, start, n_draws, rng, map, _silent, coarseness=COARSENESS)
         return fit.marginals.inclusion * fit.marginals.mean_if_included, fit.draws, fit.finished
     if method == "paper":
-        steps = published_steps(problem, diagonal=diagonal, negligible=NEGLIGIBLE)
+        sweeps = published_sweeps(problem, diagonal=diagonal, negligible=NEGLIGIBLE)
+        ((q, converged),) = deque(sweeps, maxlen=1)
     else:
-        steps = mean_field_steps(problem, _silent)
-    (optimum,) = deque(steps, maxlen=1)
-    q = optimum.approximation
-    return q.inclusion * q.mean, draw_effects(q, n_draws, rng), optimum.converged
+        (optimum,) = deque(mean_field_steps(problem, _silent), maxlen=1)
+        q, converged = optimum.approximation, optimum.converged
+    return q.inclusion * q.mean, draw_effects(q, n_draws, rng), converged
 
 
 def _silent(stage: str, done: int, expected: int | None) -> None:
