@@ -7,6 +7,7 @@ import numpy as np
 from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors
 
+from pymc_sparsevb.arrays import Array
 from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.reading.evaluate import Values
 from pymc_sparsevb.reading.graph import ModelGraph
@@ -40,7 +41,7 @@ def find_data(graph: ModelGraph, name: str) -> SharedVariable:
 def known_data(variable: SharedVariable, value: Any) -> Known:
     name, current = variable.name, np.asarray(variable.get_value(borrow=True))
     try:
-        array = np.ma.filled(np.ma.asarray(value, float), np.nan)
+        array: Array = np.ma.filled(np.ma.asarray(value, float), np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"The values for {name!r} must be numbers ({error}).") from None
     if current.ndim == 1:
