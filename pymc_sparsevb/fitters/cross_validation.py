@@ -74,7 +74,7 @@ def cross_validate(
         classes = regression.observations.ravel()
         if folds > len(classes):
             raise ValueError(f"folds is {folds}, but the data have only {len(classes)} rows.")
-        fold_of = stratified_folds(classes, folds, run.rng)
+        fold_of, n_draws = stratified_folds(classes, folds, run.rng), run.chains * run.draws
 
         def tasks() -> Iterator[Any]:
             for point in grid:
@@ -82,17 +82,15 @@ def cross_validate(
                 for fold in range(folds):
                     # A fold's random numbers don't depend on what else is in the grid.
                     rng = np.random.Generator(np.random.SFC64([run.seed, fold]))
-                    n_draws = run.chains * run.draws
                     yield delayed(score_fold)(
                         problem, fold_of == fold, method, diagonal, n_draws, rng
                     )
 
         # Small sweeps are mostly Python, so threads would only queue for the interpreter.
         small = method != "calibrated" and regression.problem.columns.size < SMALL_DESIGN
+        parallel = Parallel(1 if small else run.cores, prefer="threads", return_as="generator")
         scores = []
-        for score in Parallel(1 if small else run.cores, prefer="threads", return_as="generator")(
-            tasks()
-        ):
+        for score in parallel(tasks()):
             scores.append(score)
             run.report("Cross-validating", len(scores), len(grid) * folds)
 

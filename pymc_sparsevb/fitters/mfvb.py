@@ -95,8 +95,8 @@ def fit_mfvb(
 
         attrs: dict[str, Any] = {"method": method, "diagonal": int(diagonal)}
         if method == "calibrated":
-            q = optimum.approximation
-            start = Position(q.inclusion > 0.5, np.where(q.inclusion > 0.5, q.mean, 0.0))
+            members = np.flatnonzero(optimum.approximation.inclusion > 0.5)
+            start = Position.of(problem, members, optimum.approximation.mean[members])
             fit = calibrate(problem, start, n_draws, run.rng, run.pool.map, run.report)
             effects, converged = fit.draws, fit.finished
             selection = selection_dataset(regression, fit.marginals, fit.errors)
@@ -110,7 +110,7 @@ def fit_mfvb(
         result = package(run, regression, effects, groups, attrs | {"converged": int(converged)})
 
     if not converged:
-        warnings.warn(_shortfall(attrs), ConvergenceWarning, stacklevel=2)
+        warnings.warn(_complaint(attrs), ConvergenceWarning, stacklevel=2)
     return result
 
 
@@ -141,7 +141,7 @@ def _variational(regression: Regression, optimum: "Optimum") -> xr.Dataset:
     return dataset.assign(elbo=("step", optimum.bounds), converged=optimum.converged)
 
 
-def _shortfall(attrs: dict[str, Any]) -> str:
+def _complaint(attrs: dict[str, Any]) -> str:
     message = f"fit_mfvb stopped after {attrs['iterations']} iterations without converging."
     if "largest_pip_mcse" in attrs:
         message += (

@@ -14,7 +14,7 @@ SMOOTHING_VISITS = 60
 
 @dataclass(frozen=True)
 class WalkFit:
-    """`errors` is as from `monte_carlo_errors`. A fit is finished unless it was cut short."""
+    """`errors` is as from `monte_carlo_errors`. `finished` is whether it met its stopping rule."""
 
     marginals: Marginals
     draws: Draws
