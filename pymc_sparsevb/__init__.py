@@ -3,6 +3,7 @@
 from pymc_sparsevb.errors import ConvergenceWarning, UnsupportedModelError
 from pymc_sparsevb.fitters.cross_validation import cross_validate
 from pymc_sparsevb.fitters.gibbs import sample_gibbs
+from pymc_sparsevb.fitters.im import fit_im
 from pymc_sparsevb.fitters.mfvb import fit_mfvb
 from pymc_sparsevb.modeling.links import invprobit
 from pymc_sparsevb.results.compare import Comparison, compare
@@ -13,6 +14,13 @@ from pymc_sparsevb.results.plots import (
     plot_elbo,
     plot_inclusion,
 )
+from pymc_sparsevb.results.possibilistic.questions import (
+    confidence_interval,
+    contour,
+    necessity,
+    possibility,
+    upper_expectation,
+)
 from pymc_sparsevb.results.predict import predict
 from pymc_sparsevb.version import __version__
 
@@ -22,14 +30,20 @@ __all__ = [
     "UnsupportedModelError",
     "__version__",
     "compare",
+    "confidence_interval",
+    "contour",
     "cross_validate",
     "effects",
+    "fit_im",
     "fit_mfvb",
     "invprobit",
+    "necessity",
     "plot_compare",
     "plot_cross_validation",
     "plot_elbo",
     "plot_inclusion",
+    "possibility",
     "predict",
     "sample_gibbs",
+    "upper_expectation",
 ]

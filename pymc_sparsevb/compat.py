@@ -42,8 +42,10 @@ ASSIGNING_OPS = {"AdvancedIncSubtensor", "AdvancedIncSubtensor1", "IncSubtensor"
 
 
 def join_arguments(op: Any, inputs: Sequence[Any]) -> tuple[int, Sequence[Any]]:
-    """The axis and the pieces of a Join, given the interpreted inputs."""
-    return (int(inputs[0].array), inputs[1:]) if PYMC_5 else (op.axis, inputs)
+    """The axis and the pieces of a Join, given its inputs as arrays or as interpreted."""
+    if PYMC_5:
+        return int(getattr(inputs[0], "array", inputs[0])), inputs[1:]
+    return op.axis, inputs
 
 
 @cache

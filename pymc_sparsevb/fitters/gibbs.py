@@ -10,7 +10,7 @@ import xarray as xr
 
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning, quoted
-from pymc_sparsevb.fitters.run import Seed, package, start_run, walk_attrs, whole_number
+from pymc_sparsevb.fitters.run import Seed, package_regression, start_run, walk_attrs, whole_number
 from pymc_sparsevb.reading.regression import read_regression
 from pymc_sparsevb.results.diagnostics import effective_sample_size, r_hat
 from pymc_sparsevb.results.groups import selection_dataset
@@ -75,7 +75,7 @@ def sample_gibbs(
         complaint = _complaint(selection, fit.n_draws) if fit.finished else "It was interrupted"
         attrs = {"method": "gibbs", "tuning_steps": tune, "converged": int(not complaint)}
         run = replace(run, draws=min(run.draws, sweeps))
-        result = package(
+        result = package_regression(
             run, regression, fit.draws, {"selection": selection}, attrs | walk_attrs(fit)
         )
 

@@ -11,7 +11,7 @@ import xarray as xr
 
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning, quoted
-from pymc_sparsevb.fitters.run import Seed, package, start_run, walk_attrs
+from pymc_sparsevb.fitters.run import Seed, package_regression, start_run, walk_attrs
 from pymc_sparsevb.reading.regression import Regression, read_regression
 from pymc_sparsevb.results.groups import coefficient_dataset, selection_dataset
 from pymc_sparsevb.selection.problem import Report
@@ -107,7 +107,9 @@ def fit_mfvb(
             selection = selection_dataset(regression, optimum.approximation.marginals)
             attrs |= {"corrections": "none", "iterations": len(optimum.bounds)}
         groups = {"selection": selection, "variational": _variational(regression, optimum)}
-        result = package(run, regression, effects, groups, attrs | {"converged": int(converged)})
+        result = package_regression(
+            run, regression, effects, groups, attrs | {"converged": int(converged)}
+        )
 
     if not converged:
         warnings.warn(_complaint(attrs), ConvergenceWarning, stacklevel=2)

@@ -16,6 +16,7 @@ import pymc as pm
 import xarray as xr
 from threadpoolctl import ThreadpoolController
 
+from pymc_sparsevb.arrays import Array
 from pymc_sparsevb.compat import Result, make_result
 from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.fitters.progress import progress_bar
@@ -62,18 +63,24 @@ def start_run(
     model = pm.modelcontext(model)
     draws = whole_number("draws", draws, least=0)
     chains = whole_number("chains", 4 if chains is None else chains, least=1)
-    cores = whole_number("cores", min(os.cpu_count() or 1, 4) if cores is None else cores, least=1)
     names = _stored_names(model, var_names)
-    seed = _as_integer(random_seed)
+    seed = as_integer(random_seed)
     # Most of a large result is prior draws, and SFC64 makes them fastest.
     rng = np.random.Generator(np.random.SFC64(seed))
+    with workers(cores, progressbar) as (cores, pool, report):
+        yield Run(model, chains, draws, names, seed, rng, cores, pool, report, started)
+
+
+@contextmanager
+def workers(cores: int | None, progressbar: bool) -> Iterator[tuple[int, Executor, Report]]:
+    cores = whole_number("cores", min(os.cpu_count() or 1, 4) if cores is None else cores, least=1)
     # One BLAS thread is faster at these sizes, and gives the same numbers for any `cores`.
     with (
         _thread_pools().limit(limits=1, user_api="blas"),
         ThreadPoolExecutor(cores) as pool,
         progress_bar(bool(progressbar)) as report,
     ):
-        yield Run(model, chains, draws, names, seed, rng, cores, pool, report, started)
+        yield cores, pool, report
 
 
 def whole_number(name: str, value: object, *, least: int) -> int:
@@ -82,19 +89,31 @@ def whole_number(name: str, value: object, *, least: int) -> int:
     return int(value)
 
 
-def package(
+def package_regression(
     run: Run,
     regression: Regression,
     effects: Draws,
     groups: Mapping[str, xr.Dataset],
     attrs: Mapping[str, Any],
 ) -> Result:
-    """The result: the posterior, the fitter's own groups and the data, all with the same attrs."""
-    groups = {**groups, **data_groups(run.model, regression)}
+    arrays, shape = {}, (run.chains, run.draws)
     if run.draws:
-        shape = (run.chains, run.draws)
         arrays = posterior_arrays(regression, effects, run.names, shape, run.rng, run.pool)
-        groups = {"posterior": model_dataset(run.model, arrays, ("chain", "draw")), **groups}
+    observations = {regression.graph.response_name: regression.observations}
+    return package(run, arrays, observations, groups, attrs)
+
+
+def package(
+    run: Run,
+    draws: Mapping[str, Array],
+    observations: Mapping[str, Array],
+    groups: Mapping[str, xr.Dataset],
+    attrs: Mapping[str, Any],
+) -> Result:
+    """The result: the posterior, the fitter's own groups and the data, all with the same attrs."""
+    groups = {**groups, **data_groups(run.model, observations)}
+    if run.draws:
+        groups = {"posterior": model_dataset(run.model, draws, ("chain", "draw")), **groups}
     attrs = {
         "created_at": datetime.now(UTC).isoformat(),
         "inference_library": "pymc_sparsevb",
@@ -130,7 +149,7 @@ def _stored_names(model: pm.Model, var_names: Sequence[str] | None) -> list[str]
     return [name for name in names if name in wanted]
 
 
-def _as_integer(seed: Seed) -> int:
+def as_integer(seed: Seed) -> int:
     """A seed that netCDF can store, and that repeats the fit."""
     if isinstance(seed, Integral) and 0 <= int(seed) < 2**63:
         return int(seed)

@@ -4,14 +4,13 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.type import RandomType
 
 from pymc_sparsevb.arrays import Array, Floats
 from pymc_sparsevb.errors import UnsupportedModelError
 from pymc_sparsevb.reading import forms
 from pymc_sparsevb.reading.evaluate import evaluate
 from pymc_sparsevb.reading.forms import Form
-from pymc_sparsevb.reading.graph import random_output
+from pymc_sparsevb.reading.graph import is_random, random_output
 from pymc_sparsevb.reading.interpret import Known, interpret
 from pymc_sparsevb.reading.regression import Regression
 
@@ -29,7 +28,7 @@ def compute_deterministics(
     interpret(outputs, values)
     draws = [random_output(v) for v in (*regression.graph.free.values(), regression.graph.response)]
     for name, output in zip(names, outputs, strict=True):
-        if any(isinstance(v.type, RandomType) for v in ancestors([output], blockers=draws)):
+        if is_random([output], known=draws):
             raise UnsupportedModelError(
                 f"The Deterministic {name!r} makes a random draw of its own. Declare that draw as "
                 f"a variable of the model, or leave {name!r} out of var_names."

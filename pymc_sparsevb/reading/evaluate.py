@@ -98,7 +98,7 @@ def run_elementwise(node: Apply, inputs: Sequence[Any]) -> Array:
         dtype = np.dtype(float)
         inputs = [np.asarray(value, dtype) for value in inputs]
     with np.errstate(all="ignore"):
-        return np.asarray(_numpy_function(scalar_op)(*inputs), dtype)
+        return np.asarray(numpy_function(scalar_op)(*inputs), dtype)
 
 
 def shuffle(array: Array, order: Sequence[int | str], trailing: int = 0) -> Array:
@@ -127,7 +127,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
 }
 
 
-def _numpy_function(scalar_op: Any) -> Callable[..., Array]:
+def numpy_function(scalar_op: Any) -> Callable[..., Array]:
     if function := FUNCTIONS.get(type(scalar_op).__name__):
         return function
     if specification := getattr(scalar_op, "nfunc_spec", None):

@@ -10,6 +10,7 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.random.type import RandomType
 
 from pymc_sparsevb.compat import IDENTITY_OPS
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
@@ -37,8 +38,7 @@ def read_graph(model: pm.Model) -> ModelGraph:
     (response,) = model.observed_RVs
     named = [*model.free_RVs, *model.deterministics]
     outputs = [*named, response, model.rvs_to_values[response]]
-    if any(map(_has_dims, ancestors(outputs))):
-        outputs = _lower(outputs)
+    outputs = lower_dims(outputs)
     lowered = dict(zip((variable.name for variable in named), outputs, strict=False))
     return ModelGraph(
         free={variable.name: lowered[variable.name] for variable in model.free_RVs},
@@ -50,18 +50,20 @@ def read_graph(model: pm.Model) -> ModelGraph:
     )
 
 
-def _lower(outputs: list[Variable]) -> list[Variable]:
-    """A copy of the graph in which no variable has named dims."""
+def lower_dims(outputs: list[Variable]) -> list[Variable]:
+    """The graph, or a copy of it in which no variable has named dims."""
+    if not any(map(has_dims, ancestors(outputs))):
+        return outputs
     # A Deterministic would keep its dims, and with them the conversions on either side of it.
     copy = FunctionGraph(outputs=outputs, clone=True)
     for node in copy.toposort():
         if isinstance(node.op, ViewOp):
             copy.replace(node.outputs[0], node.inputs[0])
-    tensors = [output.values if _has_dims(output) else output for output in copy.outputs]
+    tensors = [output.values if has_dims(output) else output for output in copy.outputs]
     return list(rewrite_graph(tensors, include=("lower_xtensor",), clone=True))
 
 
-def _has_dims(variable: Variable) -> bool:
+def has_dims(variable: Variable) -> bool:
     return type(variable.type).__name__ == "XTensorType"
 
 
@@ -72,13 +74,18 @@ def random_output(variable: Variable) -> Variable:
     return variable
 
 
+def is_random(variables: Iterable[Variable], known: Iterable[Variable] = ()) -> bool:
+    """Whether a random draw lies behind the variables, other than behind those `known`."""
+    return any(isinstance(v.type, RandomType) for v in ancestors(variables, blockers=list(known)))
+
+
 def distribution_name(node: Apply) -> str:
     return getattr(node.op, "_print_name", (type(node.op).__name__,))[0]
 
 
-def _check_structure(model: pm.Model) -> None:
-    observed = [variable.name for variable in model.observed_RVs]
-    if not observed:
+def check_likelihood(model: pm.Model) -> None:
+    """Refuse a model whose observed variables aren't its whole likelihood."""
+    if not model.observed_RVs:
         raise UnsupportedModelError(
             "The model has no observed variable. "
             'Give the response its data: pm.Bernoulli("y", p, observed=y).'
@@ -86,18 +93,24 @@ def _check_structure(model: pm.Model) -> None:
     if model.potentials:
         raise UnsupportedModelError(
             f"The model has the Potential {quoted(v.name for v in model.potentials)}, which "
-            "changes its density in a way that can't be read. Remove it, or use pm.sample."
-        )
-    if len(observed) > 1:
-        raise UnsupportedModelError(
-            f"The model has several observed variables, {quoted(observed)}, and only one is "
-            "supported. Concatenate their rows into one response, or use pm.sample."
+            "changes its density in a way that can't be read or simulated. Remove it, write "
+            "censoring with pm.Censored, or use pm.sample."
         )
     operations = (v.owner.op for v in ancestors(model.basic_RVs) if v.owner)
     if any(type(op).__name__.startswith("Minibatch") for op in operations):
         raise UnsupportedModelError(
-            f"The likelihood of {observed[0]!r} uses minibatches or total_size. Give it all the "
-            "rows, as arrays or pm.Data, and leave out total_size."
+            f"The likelihood of {quoted(v.name for v in model.observed_RVs)} uses minibatches or "
+            "total_size. Give it all the rows, as arrays or pm.Data, and leave out total_size."
+        )
+
+
+def _check_structure(model: pm.Model) -> None:
+    check_likelihood(model)
+    observed = [variable.name for variable in model.observed_RVs]
+    if len(observed) > 1:
+        raise UnsupportedModelError(
+            f"The model has several observed variables, {quoted(observed)}, and only one is "
+            "supported. Concatenate their rows into one response, or use pm.sample."
         )
     missing = observed[0].removesuffix("_observed")
     if any(variable.name == f"{missing}_unobserved" for variable in model.free_RVs):

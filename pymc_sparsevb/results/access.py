@@ -24,14 +24,18 @@ def interval_tails(level: float) -> Floats:
     return np.array([1 - level, 1 + level]) / 2
 
 
-def own_selection(idata: Result) -> xr.Dataset | None:
-    """The `selection` group, which only our fitters write."""
+def own_group(idata: Result, name: str) -> xr.Dataset | None:
+    """A group that only our fitters write."""
     if not isinstance(idata, xr.DataTree) and not hasattr(idata, "groups"):
         raise ValueError(f"Expected a result of a fitter, not a {type(idata).__name__}.")
-    selection = get_group(idata, "selection")
-    if selection is not None and selection.attrs.get("format_version", 0) > FORMAT_VERSION:
+    group = get_group(idata, name)
+    if group is not None and group.attrs.get("format_version", 0) > FORMAT_VERSION:
         raise ValueError("This result was saved by a later pymc_sparsevb. Upgrade to read it.")
-    return selection
+    return group
+
+
+def own_selection(idata: Result) -> xr.Dataset | None:
+    return own_group(idata, "selection")
 
 
 def get_selection(
@@ -40,6 +44,8 @@ def get_selection(
     """The `selection` group, or one made from the draws, given the model or another fit of it."""
     if (selection := own_selection(idata)) is not None:
         return selection
+    if "possibility" in idata:
+        raise ValueError("A result of fit_im has no inclusion indicators. Use confidence_interval.")
     posterior = get_group(idata, "posterior")
     if model is None and like is None:
         model = pm.Model.get_context(error_if_none=False)

@@ -41,8 +41,7 @@ def _coordinate(labels: tuple[Any, ...]) -> Array:
     return np.array(list(map(str, labels)) if labels and isinstance(labels[0], tuple) else labels)
 
 
-def data_groups(model: pm.Model, regression: Regression) -> dict[str, xr.Dataset]:
-    observed = {regression.graph.response_name: regression.observations}
+def data_groups(model: pm.Model, observed: Mapping[str, Array]) -> dict[str, xr.Dataset]:
     groups = {"observed_data": observed, "constant_data": find_constants(model)}
     return {name: model_dataset(model, arrays) for name, arrays in groups.items() if arrays}
 

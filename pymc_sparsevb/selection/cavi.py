@@ -20,7 +20,7 @@ import numpy as np
 from scipy.special import expit, rel_entr
 
 from pymc_sparsevb.arrays import Floats, Indices
-from pymc_sparsevb.selection.compiled import kernel
+from pymc_sparsevb.compiled import kernel
 from pymc_sparsevb.selection.covariance import Covariance, dense_covariance, low_rank_covariance
 from pymc_sparsevb.selection.problem import Draws, Marginals, Problem
 

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
-from pymc_sparsevb.selection.compiled import helper, inlined, kernel, macro
+from pymc_sparsevb.compiled import helper, inlined, kernel, macro
 from pymc_sparsevb.selection.spline import Spline
 
 MAX_FLIPS = 6

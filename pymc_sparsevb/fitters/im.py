@@ -1,0 +1,127 @@
+"""Prior-free possibilistic inference."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import pymc as pm
+
+from pymc_sparsevb.compat import Result
+from pymc_sparsevb.errors import ConvergenceWarning
+from pymc_sparsevb.fitters.run import Seed, package, start_run, whole_number
+from pymc_sparsevb.possibilistic.settings import Settings
+
+
+def fit_im(
+    method: Literal["stitched", "mass", "boundary"] = "stitched",
+    *,
+    interest: str | None = None,
+    alpha: float = 0.1,
+    simulations: int | None = None,
+    penalty: Literal["prior"] | None = None,
+    resample: Literal["model", "bootstrap"] = "model",
+    censoring: Literal["fixed", "random"] | None = None,
+    scale: Literal["unconstrained", "declared"] = "unconstrained",
+    family: Literal["gaussian", "dirichlet"] = "gaussian",
+    stopping: Literal["root", "published"] = "root",
+    model: pm.Model | None = None,
+    draws: int = 500,
+    chains: int | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    var_names: Sequence[str] | None = None,
+    cores: int | None = None,
+) -> Result:
+    """Infer without a prior, with error rates that hold in small samples.
+
+    The result describes the possibility contour of Cella and Martin's inferential model,
+
+        contour(theta) = P_theta{T(X, theta) >= T(data, theta)},
+
+    where T is the deviance. A prior contributes only its support.
+
+    Parameters
+    ----------
+    method
+        ``"stitched"`` approximates the whole contour. ``"mass"`` and ``"boundary"`` are the paper's
+        Algorithms 1 and 2, which tune a Gaussian to it at the one level ``alpha``.
+    interest
+        A variable, an entry such as ``"beta[1]"``, or a Deterministic, for its profile contour.
+    simulations
+        The simulated data sets that each value of the contour should be worth. By default from
+        5,000 to 25,000, according to their cost, and 200 with ``stopping="published"``.
+    penalty
+        ``"prior"`` adds the declared log prior to the log-likelihood. A Laplace one is the lasso.
+    resample
+        ``"bootstrap"`` treats the likelihood as a mere loss, and resamples the rows.
+    censoring
+        Whether the limits of ``pm.Censored`` are ``"fixed"`` as declared, or ``"random"`` and drawn
+        from their Kaplan-Meier estimate. By default they are random if known only where they bit.
+    alpha, scale, family, stopping
+        For ``"mass"`` and ``"boundary"``: the level; where the Gaussian lives; a Dirichlet in its
+        place; and whether to solve for the root or run the published Robbins-Monro iteration.
+    model, draws, chains, random_seed, progressbar, var_names, cores
+        As in ``fit_mfvb``.
+
+    Returns
+    -------
+    InferenceData or DataTree
+        With the group ``possibility``, for ``contour``, ``confidence_interval``, ``possibility``,
+        ``necessity``, ``upper_expectation`` and ``plot_contour``. Its ``posterior`` holds draws
+        from the inner probabilistic approximation, which is no Bayesian posterior.
+    """
+    if simulations is not None:
+        simulations = whole_number("simulations", simulations, least=10)
+    settings = Settings(
+        method, interest, alpha, simulations, penalty, resample, censoring, scale, family, stopping
+    )
+    # Imported here so that importing the package doesn't load Numba.
+    from pymc_sparsevb.possibilistic.estimate import find_peak
+    from pymc_sparsevb.possibilistic.simulation import Workshop
+    from pymc_sparsevb.possibilistic.solve import draw_parameters, solve
+    from pymc_sparsevb.reading.parametric.read import read_parametric
+    from pymc_sparsevb.results.possibilistic.inference import Inference, Subject
+    from pymc_sparsevb.results.possibilistic.storage import possibility_dataset, remember
+
+    with (
+        start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run,
+        np.errstate(all="ignore"),
+    ):
+        parametric = read_parametric(run.model, settings)
+        space = parametric.space
+        subject = Subject(space, None if interest is None else space.select(interest))
+        chart = subject.family_chart(settings)
+        statistic = subject.statistic(find_peak(parametric.problem, run.rng))
+        solution = solve(statistic, chart, settings, Workshop(run.rng, run.pool.map, run.report))
+        inference = Inference(subject, settings, solution.contour, run.seed)
+
+        arrays = {}
+        if run.draws:
+            points = draw_parameters(solution.contour, run.chains * run.draws, run.rng)
+            for name in run.names:
+                values = space.values(name, points, run.rng)
+                arrays[name] = values.reshape(run.chains, run.draws, *values.shape[1:])
+        attrs = {
+            "method": method,
+            "draws_from": "the inner probabilistic approximation, not a posterior",
+            "ignored_priors": "; ".join(parametric.ignored_priors),
+            "censoring": "random" if parametric.random_censoring else "fixed",
+            "largest_contour_mcse": 0.5 / np.sqrt(solution.effective_size),
+            "converged": int(solution.converged),
+        }
+        observations = {each.name: each.observations for each in space.structure.responses}
+        result = package(
+            run, arrays, observations, {"possibility": possibility_dataset(inference)}, attrs
+        )
+        remember(result, run.model, inference)
+
+    if not solution.converged:
+        warnings.warn(
+            "The deviance's distribution changes too fast for fit_im to interpolate, so the contour "
+            f"has errors of about {attrs['largest_contour_mcse']:.2f}. Raise simulations, or check "
+            "the points that matter with contour(..., exact=True).",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return result

@@ -1,0 +1,1 @@
+"""The numerics of possibilistic inferential models. Arrays in and out."""

@@ -1,0 +1,107 @@
+"""The contour of a small discrete problem, with its jumps.
+
+Data sets with proportional likelihoods are one outcome. Those simulated at the anchors are
+reweighted to any other truth by their likelihood ratio, so nothing is interpolated:
+
+    contour = sum over outcomes x of weight(x) L_x(truth) / L_x(estimate) [T(x) >= T(observed)]
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+from pymc_sparsevb.arrays import Floats, in_pieces
+from pymc_sparsevb.possibilistic.problem import Data
+from pymc_sparsevb.possibilistic.statistic import TIE, Statistic
+
+# With more outcomes than this in play at the estimate, the jumps are below 0.01.
+FEW_OUTCOMES = 300
+PAIRS_AT_ONCE = 100_000
+
+
+@dataclass(frozen=True)
+class Atoms:
+    """Each outcome's log-likelihood is measured from its value at the first anchor."""
+
+    samples: Floats
+    reference: Floats
+    log_weights: Floats
+    suprema: Floats
+
+
+def has_few_outcomes(statistic: Statistic, truths: Floats, rng: np.random.Generator) -> bool:
+    problem = statistic.peak.problem
+    traits = problem.likelihood.traits
+    if not traits.discrete or traits.resampled or problem.dimension > 12:
+        return False
+    keys = _keys(statistic, truths, problem.likelihood.draw(truths[:4], 250, rng))
+    counts = [np.unique(row, return_counts=True)[1] for row in keys.reshape(-1, 250)]
+    collisions = np.mean([each @ (each - 1) for each in counts]) / 250**2
+    return bool(np.isfinite(keys).all() and collisions * FEW_OUTCOMES > 1)
+
+
+def collect_atoms(
+    statistic: Statistic, truths: Floats, count: int, rng: np.random.Generator
+) -> Atoms:
+    """From `count` data sets at each truth, of which only the distinct ones are fitted."""
+    problem, found = statistic.peak.problem, {}
+    together = max(1_000_000 // (count * problem.likelihood.traits.width), 1)
+    for start in range(0, len(truths), together):
+        samples = problem.likelihood.draw(truths[start : start + together], count, rng)
+        keys = _keys(statistic, truths, samples)
+        distinct = np.unique(keys, return_index=True, return_counts=True)
+        for key, first, times in zip(*distinct, strict=True):
+            entry = found.setdefault(key, [samples[:, first].copy(), start + first // count, 0])
+            entry[2] += times
+    samples, owners, counts = (np.array(column) for column in zip(*found.values(), strict=True))
+    data = problem.likelihood.summarise(samples.T)
+    densities = _pairwise(statistic, truths, data, len(counts))
+    base = _pairwise(statistic, truths[:1], data, len(counts))[0]
+    log_weights = np.log(counts / count) - logsumexp(densities - base, axis=0)
+    suprema = statistic.refit(truths, data, owners).values - base
+    return Atoms(samples.T, truths[0], log_weights, suprema)
+
+
+def reweighted_contour(statistic: Statistic, atoms: Atoms, points: Floats) -> Floats:
+    problem, outcomes = statistic.peak.problem, len(atoms.suprema)
+    data = problem.likelihood.summarise(atoms.samples)
+    base = _pairwise(statistic, atoms.reference[None], data, outcomes)[0]
+    observed, truths = statistic.observe(points)
+    contour, possible = np.zeros(len(points)), np.flatnonzero(np.isfinite(observed))
+    for rows in in_pieces(possible, PAIRS_AT_ONCE // outcomes):
+        densities = _pairwise(statistic, truths[rows], data, outcomes) - base
+        chances = np.exp(atoms.log_weights + densities)
+        # Outcomes that are all but impossible needn't be looked at.
+        owners, members = np.nonzero(chances > 1e-5 / outcomes)
+        if statistic.interest is None:
+            penalty = problem.value(truths[rows], statistic.peak.data)
+            penalty -= problem.log_likelihood(truths[rows], statistic.peak.data)
+            null = densities[owners, members] + penalty[owners]
+        else:
+            chosen = tuple(a if a.shape[-1] == 1 else a.take(members, axis=-1) for a in data)
+            null = statistic.refit(truths[rows], chosen, owners, statistic.interest).values
+            null -= base[members]
+        deviances = np.zeros(chances.shape)
+        deviances[owners, members] = np.maximum(2 * (atoms.suprema[members] - null), 0)
+        extreme = statistic.standardise(deviances, truths[rows]) >= observed[rows, None] - TIE
+        # Far from every anchor the outcomes miss most of the probability, and the contour is tiny.
+        contour[rows] = (chances * extreme).sum(axis=1) / np.maximum(chances.sum(axis=1), 0.5)
+    return contour
+
+
+def _keys(statistic: Statistic, truths: Floats, samples: Floats) -> Floats:
+    """A log-likelihood ratio between two arbitrary points, which tells the outcomes apart."""
+    data = statistic.peak.problem.likelihood.summarise(samples)
+    shares = np.random.default_rng(0).dirichlet(np.full(len(truths), 0.3), 2)
+    offsets = np.random.default_rng(1).normal(0, 0.1, (2, truths.shape[1]))
+    probes = shares @ truths + offsets @ statistic.peak.estimate.root.T
+    first, second = _pairwise(statistic, probes, data, samples.shape[1])
+    with np.errstate(invalid="ignore"):
+        return np.round(first - second, 9)
+
+
+def _pairwise(statistic: Statistic, truths: Floats, data: Data, count: int) -> Floats:
+    """The log-likelihood of every truth on each of `count` data sets."""
+    points, rows = np.repeat(truths, count, axis=0), np.tile(np.arange(count), len(truths))
+    return statistic.peak.problem.log_likelihood(points, data, rows).reshape(len(truths), count)

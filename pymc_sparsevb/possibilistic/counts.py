@@ -1,0 +1,64 @@
+"""Many draws of the same Poisson or binomial counts, by inverting a table for each row.
+
+NumPy sets its sampler up afresh for every draw, which would take longer than refitting.
+"""
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.compiled import kernel
+
+LARGEST_MEAN, TABLE, GUIDE = 150.0, 400, 128
+LEAST_COUNT = 30  # draws that repay a table
+
+
+def draw_poisson(means: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """`count` columns for each column of means."""
+    if count < LEAST_COUNT or not means.max() < LARGEST_MEAN:
+        return rng.poisson(np.repeat(means, count, axis=1)).astype(float)
+    return _draw(np.exp(-means), means, np.zeros(means.shape), count, rng)
+
+
+def draw_binomial(trials: Floats, chances: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """`count` columns for each column of chances."""
+    rarer = np.minimum(chances, 1 - chances)
+    if count < LEAST_COUNT or not (trials * rarer).max() < LARGEST_MEAN:
+        return rng.binomial(trials.astype(int), np.repeat(chances, count, axis=1)).astype(float)
+    odds = rarer / (1 - rarer)
+    draws = _draw(np.exp(trials * np.log1p(-rarer)), trials * odds, -odds, count, rng)
+    blocks = draws.reshape(*chances.shape, count)
+    np.subtract(trials[..., None], blocks, out=blocks, where=(chances > 0.5)[..., None])
+    return draws
+
+
+def _draw(
+    zero: Floats, first: Floats, then: Floats, count: int, rng: np.random.Generator
+) -> Floats:
+    """P(0) = zero and P(k + 1) = P(k) (first + k then) / (k + 1)."""
+    draws = rng.random((zero.size, count))
+    _invert(zero.ravel(), first.ravel(), then.ravel(), draws, np.empty(TABLE), np.empty(GUIDE, int))
+    return draws.reshape(len(zero), -1)
+
+
+@kernel
+def _invert(
+    zero: Floats, first: Floats, then: Floats, draws: Floats, table: Floats, guide: Floats
+) -> None:
+    for row in range(len(draws)):
+        chance, last = zero[row], 0
+        table[0] = chance
+        while table[last] < 1 - 1e-13 and last < TABLE - 1:
+            chance *= (first[row] + last * then[row]) / (last + 1)
+            table[last + 1] = table[last] + chance
+            last += 1
+        table[last], value = 1.0, 0
+        for cell in range(GUIDE):
+            while table[value] <= cell / GUIDE:
+                value += 1
+            guide[cell] = value
+        for column in range(draws.shape[1]):
+            uniform = draws[row, column]
+            value = guide[int(uniform * GUIDE)]
+            while table[value] <= uniform:
+                value += 1
+            draws[row, column] = value

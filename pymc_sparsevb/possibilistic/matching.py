@@ -1,0 +1,101 @@
+"""Algorithms 1 and 2 of Cella and Martin: tune xi so that a family matches the cut at alpha.
+
+mass:      Q_xi{contour > alpha} = 1 - alpha
+boundary:  for each axis, the larger contour at the ellipsoid's two ends is alpha
+"""
+
+from collections.abc import Callable
+from itertools import count
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import chdtr, gammaincinv
+
+from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.errors import UnsupportedModelError
+from pymc_sparsevb.possibilistic.contour import Contour, cut_ends
+from pymc_sparsevb.possibilistic.families import (
+    REFERENCE_DRAWS,
+    Dirichlet,
+    Family,
+    Gaussian,
+    with_xi,
+)
+from pymc_sparsevb.possibilistic.rays import random_directions
+from pymc_sparsevb.possibilistic.simulation import Workshop, exact_contour
+from pymc_sparsevb.possibilistic.surface import radius_of
+
+PUBLISHED_DRAWS, PUBLISHED_SIMULATIONS, PUBLISHED_CHANGE = 200, 200, 0.005
+
+
+def match_mass(family: Family, contour: Contour, alpha: float, rng: np.random.Generator) -> Family:
+    """The root of Algorithm 1's equation, on a contour that has been estimated once."""
+    if isinstance(family, Dirichlet):
+        uniforms = rng.uniform(size=(REFERENCE_DRAWS // 2, len(family.counts)))
+
+        def mass(xi: float) -> float:
+            draws = gammaincinv(xi * family.counts, uniforms) + 1e-300
+            points = family.chart.locate(draws / draws.sum(axis=1, keepdims=True))
+            return float(np.mean(contour(points) > alpha))
+
+    else:
+        dimension = family.axes.shape[1]
+        directions = random_directions(2 if dimension == 1 else 512, dimension, rng)
+        ends = _ends(family, contour, directions, alpha)
+
+        def mass(xi: float) -> float:
+            return float(chdtr(dimension, (ends / xi) ** 2).mean())
+
+    log_xi = brentq(lambda log_xi: mass(np.exp(log_xi)) - (1 - alpha), -5, 5, xtol=2e-3)
+    return with_xi(family, np.exp(log_xi))
+
+
+def match_boundary(family: Gaussian, contour: Contour, alpha: float) -> Family:
+    """The root of Algorithm 2's equations, on a contour that has been estimated once."""
+    axes = np.eye(family.axes.shape[1])
+    ends = _ends(family, contour, np.concatenate([axes, -axes]), alpha)
+    return with_xi(family, ends.reshape(2, -1).max(axis=0) / radius_of(alpha, len(axes)))
+
+
+def published_mass(family: Family, alpha: float, simulations: int, workshop: Workshop) -> Family:
+    def excess(family: Family) -> Floats:
+        points = family.draw(PUBLISHED_DRAWS, workshop.rng)
+        inside = exact_contour(family.statistic, points, simulations, workshop) > alpha
+        # A larger xi narrows a Dirichlet.
+        return (inside.mean() - (1 - alpha)) * (-1 if isinstance(family, Dirichlet) else 1)
+
+    return _robbins_monro(family, excess)
+
+
+def published_boundary(
+    family: Gaussian, alpha: float, simulations: int, workshop: Workshop
+) -> Family:
+    dimension = family.axes.shape[1]
+
+    def excess(current: Family) -> Floats:
+        offsets = (family.axes * current.xi * radius_of(alpha, dimension)).T
+        points = family.chart.locate(family.centre + np.concatenate([offsets, -offsets]))
+        contour = exact_contour(family.statistic, points, simulations, workshop)
+        return contour.reshape(2, -1).max(axis=0) - alpha
+
+    return _robbins_monro(with_xi(family, np.ones(dimension)), excess)
+
+
+def _robbins_monro(family: Family, excess: Callable[[Family], Floats]) -> Family:
+    """xi += 2 excess / (1 + t), until the change is small. That can be long before the root."""
+    for iteration in count(1):
+        change = 2 / (1 + iteration) * excess(family)
+        family = with_xi(family, np.maximum(family.xi + change, family.xi / 10))
+        if np.abs(change).max() < PUBLISHED_CHANGE:
+            break
+    return family
+
+
+def _ends(family: Gaussian, contour: Contour, directions: Floats, alpha: float) -> Floats:
+    ends = cut_ends(contour, directions @ family.axes.T, alpha, family.centre, family.chart.locate)
+    if np.isinf(ends).any():
+        raise UnsupportedModelError(
+            f"The {100 * (1 - alpha):g}% confidence set is unbounded, so no ellipsoid matches it. "
+            'Use method="stitched", or scale="declared" if it reaches a parameter\'s bound.'
+        )
+    return ends

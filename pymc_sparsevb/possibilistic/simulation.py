@@ -1,0 +1,121 @@
+"""Spread simulated refits over workers, and the plain Monte Carlo contour."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Floats, in_pieces
+from pymc_sparsevb.possibilistic.levels import move_to_level
+from pymc_sparsevb.possibilistic.rays import cross, random_directions
+from pymc_sparsevb.possibilistic.statistic import REFIT_TOLERANCE, TIE, TIGHT_TOLERANCE, Statistic
+from pymc_sparsevb.selection.problem import Report
+
+# A task's data sets stay in the processor's last cache.
+TASK_ENTRIES, LARGEST_TASK = 600_000, 8192
+VALUES_AT_ONCE = 2_000_000
+PLAUSIBLE = 1.645  # the root deviance by which nuisance values may fall short of the best
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """Where simulations run. The numbers don't depend on how `map` shares the tasks out."""
+
+    rng: np.random.Generator
+    map: Callable[..., Iterable[Any]] = map
+    report: Report = lambda stage, done, expected: None
+
+
+def simulate(
+    statistic: Statistic,
+    truths: Floats,
+    count: int,
+    workshop: Workshop,
+    tolerance: float = REFIT_TOLERANCE,
+) -> Floats:
+    """`count` values of the statistic for each truth."""
+    problem = statistic.peak.problem
+    entries = max(problem.likelihood.traits.width, 8 * problem.dimension)
+    size = int(np.clip(TASK_ENTRIES // entries, 16, LARGEST_TASK))
+    together, pieces = max(size // count, 1), -(-count // size)
+    edges = np.linspace(0, count, pieces + 1).astype(int)
+    tasks = [
+        (slice(start, start + together), slice(edges[piece], edges[piece + 1]))
+        for start in range(0, len(truths), together)
+        for piece in range(pieces)
+    ]
+
+    def run(task: tuple[slice, slice], rng: np.random.Generator) -> Floats:
+        return statistic.simulate(truths[task[0]], task[1].stop - task[1].start, rng, tolerance)
+
+    values = np.empty((len(truths), count))
+    for done, block in enumerate(workshop.map(run, tasks, workshop.rng.spawn(len(tasks)))):
+        values[tasks[done]] = block
+        workshop.report("Refitting simulated data", done + 1, len(tasks))
+    return values
+
+
+def exact_contour(statistic: Statistic, points: Floats, count: int, workshop: Workshop) -> Floats:
+    """The share of `count` data sets, simulated at each point, that fit it no better than ours."""
+    observed, truths = statistic.observe(points)
+    discrete = statistic.peak.problem.likelihood.traits.discrete
+    tolerance, slack = (TIGHT_TOLERANCE, TIE) if discrete else (REFIT_TOLERANCE, 1e-9)
+    shares = np.zeros(len(points))
+    # There is nothing to simulate outside the support, or this far out.
+    possible = np.flatnonzero(observed < 1e6)
+    for rows in in_pieces(possible, VALUES_AT_ONCE // count):
+        values = simulate(statistic, truths[rows], count, workshop, tolerance)
+        shares[rows] = (values >= observed[rows, None] - slack).mean(axis=1)
+    return shares
+
+
+def prepare(statistic: Statistic, budget: float, workshop: Workshop) -> Statistic:
+    """Settle the restarts and the nuisance values by trial runs, of about `budget` nanoseconds."""
+    directions = random_directions(8, len(statistic.centre), workshop.rng) @ statistic.root.T
+    heights = np.sqrt(len(statistic.centre)) * np.repeat([0.5, 1.2, 1.8, 2.5], 2)
+
+    def root_deviance(points: Floats) -> Floats:
+        return np.sqrt(statistic.best_given(points)[0])
+
+    lengths = cross(root_deviance, statistic.centre, directions, heights)
+    lengths = np.where(np.isfinite(lengths), lengths, 0.0)
+    truths = statistic.observe(statistic.centre + lengths[:, None] * directions)[1]
+    affordable = budget / statistic.cost
+    count = int(np.clip(affordable / 10 / len(truths), 50, 500))
+    statistic = statistic.with_restarts(truths, count, workshop.rng)
+    has_nuisance = len(statistic.centre) < statistic.peak.problem.dimension
+    if has_nuisance and not statistic.peak.problem.likelihood.traits.resampled:
+        total = int(np.clip(budget / statistic.cost, 2000, 20_000))
+        shift = _least_favourable(statistic, truths[4:6], total, workshop)
+        statistic = replace(statistic, shift=shift)
+    return statistic
+
+
+def _least_favourable(
+    statistic: Statistic, truths: Floats, total: int, workshop: Workshop
+) -> Floats:
+    """The plausible change in the nuisance values that makes large deviances likeliest.
+
+    These simulations only choose the change. The contour comes from fresh ones, so it doesn't
+    inherit the luck of a maximum.
+    """
+    assert statistic.interest is not None
+    peak, degrees = statistic.peak, len(statistic.centre)
+    point, root = peak.estimate.point, peak.estimate.root
+    nuisance = np.linalg.svd(statistic.interest.jacobian(point[None], root)[0])[2][degrees:]
+    offsets = PLAUSIBLE * random_directions(40, len(nuisance), workshop.rng)
+    trials = statistic.shifted(np.repeat(truths, 20, axis=0), offsets @ nuisance @ root.T)
+    values = simulate(statistic, trials, total // len(trials), workshop)
+    # Capped near the usual levels, so that a few wild values don't choose.
+    scores = np.minimum(values, np.quantile(values, 0.97, method="lower")).mean(axis=1)
+    slope = (scores - scores.mean()) @ offsets
+    if not np.isfinite(slope).all() or not slope.any():
+        return np.zeros(len(point))
+    direction = root @ (slope @ nuisance) / np.linalg.norm(slope)
+
+    def root_deviance(points: Floats) -> Floats:
+        targets = np.tile(statistic.centre, (len(points), 1))
+        return peak.root_deviance(move_to_level(statistic.interest, points, targets, root))
+
+    return direction * min(cross(root_deviance, point, direction[None], PLAUSIBLE)[0], 5.0)

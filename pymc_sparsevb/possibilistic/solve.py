@@ -1,0 +1,70 @@
+"""From a statistic to its contour, by any of the methods."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.possibilistic import matching
+from pymc_sparsevb.possibilistic.contour import complete, draw_inner
+from pymc_sparsevb.possibilistic.families import (
+    Chart,
+    Family,
+    dirichlet_family,
+    draw_inside,
+    wald_family,
+)
+from pymc_sparsevb.possibilistic.settings import Settings
+from pymc_sparsevb.possibilistic.simulation import Workshop, prepare
+from pymc_sparsevb.possibilistic.statistic import Statistic
+from pymc_sparsevb.possibilistic.stitched import Precision, Stitched, stitch
+
+# Standard errors of at most 0.007 always, and 0.003 if that takes no more than a moment.
+DEFAULT_PRECISION = Precision(least=5000, wanted=25_000, budget=2.5e8)
+
+
+@dataclass(frozen=True)
+class Solution:
+    contour: Stitched | Family
+    effective_size: float  # the simulations that each value of the contour is worth
+    converged: bool
+
+
+def solve(
+    statistic: Statistic,
+    chart: Chart,
+    settings: Settings,
+    workshop: Workshop,
+    precision: Precision = DEFAULT_PRECISION,
+) -> Solution:
+    if settings.simulations is not None:
+        precision = Precision(settings.simulations, settings.simulations, precision.budget)
+    statistic = prepare(statistic, precision.budget / 4, workshop)
+    alpha, family = settings.alpha, None
+    if settings.method != "stitched":
+        wald = wald_family(statistic, chart, workshop.rng)
+        family = dirichlet_family(wald) if settings.family == "dirichlet" else wald
+        if settings.stopping == "published":
+            count = settings.simulations or matching.PUBLISHED_SIMULATIONS
+            if settings.method == "mass":
+                return Solution(
+                    matching.published_mass(family, alpha, count, workshop), count, True
+                )
+            return Solution(matching.published_boundary(wald, alpha, count, workshop), count, True)
+
+    stitched = stitch(statistic, precision, workshop)
+    assert stitched.surface is not None
+    size = precision.wanted if stitched.jumps else stitched.surface.effective_size
+    contour: Stitched | Family = stitched
+    if family is not None and settings.method == "mass":
+        contour = matching.match_mass(family, stitched, alpha, workshop.rng)
+    elif family is not None:
+        contour = matching.match_boundary(wald, stitched, alpha)
+    return Solution(contour, size, size >= precision.least / 4)
+
+
+def draw_parameters(contour: Stitched | Family, count: int, rng: np.random.Generator) -> Floats:
+    """From the inner probabilistic approximation."""
+    if isinstance(contour, Stitched):
+        return complete(contour.statistic, draw_inner(contour, count, rng), rng)
+    return complete(contour.statistic, draw_inside(contour, count, rng), rng)

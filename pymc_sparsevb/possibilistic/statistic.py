@@ -1,0 +1,239 @@
+"""The deviance of the real data, and of simulated data, at values of what is being inferred.
+
+    joint:    T(x, theta) = 2 [sup l_x - l_x(theta)]
+    profile:  T(x, phi)   = 2 [sup l_x - sup {l_x(theta) : g(theta) = phi}]
+
+Here a point is a value of theta or of phi, and a truth is a theta to simulate from.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Floats, Indices
+from pymc_sparsevb.possibilistic.estimate import REACH, Peak, metric_of
+from pymc_sparsevb.possibilistic.lasso import Standardiser
+from pymc_sparsevb.possibilistic.levels import Quantity, maximise_on_level, move_to_level
+from pymc_sparsevb.possibilistic.optimiser import Optimum, maximise
+from pymc_sparsevb.possibilistic.problem import Data
+from pymc_sparsevb.possibilistic.rays import random_directions
+
+# In log-likelihood. A refit adds the gain that it still expects, so its error is far smaller.
+REFIT_TOLERANCE = 1e-3
+# Discrete data sets tie with the real one, and a tie must count.
+TIGHT_TOLERANCE, TIE = 1e-8, 1e-5
+# In standard errors: further starts lie this far from the first, in opposite pairs.
+RESTART_DISTANCES = np.repeat([3.0, 8.0, 1.5, 5.0, 14.0, 2.2, 25.0, 4.0, 6.5, 11.0], 2)
+
+
+@dataclass(frozen=True)
+class Statistic:
+    peak: Peak
+    interest: Quantity | None = None
+    restarts: int = 0
+    # From a profile's best nuisance values to the least favourable of the plausible ones.
+    shift: Floats | None = None
+
+    @cached_property
+    def centre(self) -> Floats:
+        point = self.peak.estimate.point
+        return point if self.interest is None else self.interest.function(point[None])[0]
+
+    @cached_property
+    def root(self) -> Floats:
+        """The deviance is about |z|^2 at centre + root @ z."""
+        estimate = self.peak.estimate
+        if self.interest is None:
+            return estimate.root
+        jacobian = self.interest.jacobian(estimate.point[None], estimate.root)[0]
+        return np.linalg.qr(jacobian.T, mode="r").T
+
+    @property
+    def cost(self) -> float:
+        """Roughly, the nanoseconds for one simulated deviance."""
+        problem = self.peak.problem
+        evaluation = problem.likelihood.traits.cost + 40 + 15 * problem.dimension
+        curved = self.interest is not None and self.interest.coordinates is None
+        searches = 1 if self.interest is None else 2 + 2 * curved
+        return 6 * evaluation * searches * (1 + 2 * self.restarts)
+
+    def best_given(self, points: Floats) -> tuple[Floats, Floats]:
+        """The real data's deviance at each point, and the likeliest theta that agrees with it."""
+        if self.interest is None:
+            return self.peak.deviance(points), self.peak.within_limits(points)
+        peak, interest, estimate = self.peak, self.interest, self.peak.estimate
+        tiled = np.tile(estimate.point, (len(points), 1))
+        if interest.coordinates is None:
+            starts = [move_to_level(interest, tiled, points, estimate.root)]
+        else:
+            tiled[:, interest.coordinates] = points
+            tiled = peak.within_limits(tiled)
+            moved = move_to_level(
+                interest, tiled * 0 + estimate.point, interest.function(tiled), estimate.root
+            )
+            starts = [peak.within_limits(moved), tiled]
+        anchors = np.concatenate(starts)
+        factors = np.broadcast_to(estimate.root, (len(anchors), *estimate.root.shape))
+        optimum = self._search(
+            peak.data, anchors, factors, np.arange(len(anchors)), TIGHT_TOLERANCE, interest
+        )
+        values = optimum.values.reshape(len(starts), -1)
+        best = values.argmax(axis=0) * len(points) + np.arange(len(points))
+        return np.maximum(2 * (peak.height - values.max(axis=0)), 0.0), optimum.points[best]
+
+    def observe(self, points: Floats) -> tuple[Floats, Floats]:
+        """The real data's statistic at each point, and the truth from which to simulate for it."""
+        deviances, truths = self.best_given(points)
+        if self.peak.problem.likelihood.traits.resampled:
+            return deviances, np.tile(self.peak.estimate.point, (len(points), 1))
+        if self.shift is not None:
+            truths = self.shifted(truths, self.shift)
+        return self.standardise(deviances[:, None], truths)[:, 0], truths
+
+    def shifted(self, truths: Floats, shifts: Floats) -> Floats:
+        """The truths with other nuisance values, where those are possible."""
+        assert self.interest is not None
+        peak, targets = self.peak, self.interest.function(truths)
+        moved = move_to_level(self.interest, truths + shifts, targets, peak.estimate.root)
+        moved = peak.within_limits(moved)
+        return np.where(np.isfinite(peak.deviance(moved))[:, None], moved, truths)
+
+    def standardise(self, deviances: Floats, truths: Floats) -> Floats:
+        """An increasing function of each truth's row of deviances, which leaves the contour be."""
+        return deviances if self._standardiser is None else self._standardiser(deviances, truths)
+
+    @cached_property
+    def _standardiser(self) -> Standardiser | None:
+        problem = self.peak.problem
+        if not problem.sparse or self.interest is not None or problem.likelihood.traits.resampled:
+            return None
+        return Standardiser.of(problem.penalty, np.diag(self.peak.estimate.root))
+
+    def simulate(
+        self, truths: Floats, count: int, rng: np.random.Generator, tolerance: float
+    ) -> Floats:
+        """`count` values of the statistic for each truth."""
+        likelihood = self.peak.problem.likelihood
+        data = likelihood.summarise(likelihood.draw(truths, count, rng))
+        return self.standardise(self.deviances(truths, data, count, tolerance), truths)
+
+    def deviances(self, truths: Floats, data: Data, count: int, tolerance: float) -> Floats:
+        """Of `count` data sets from each truth in turn."""
+        problem, owners = self.peak.problem, np.repeat(np.arange(len(truths)), count)
+        first = problem.objective(data)(truths[owners], np.arange(len(owners)))
+        factors = self._factors(first[1].reshape(len(truths), count, -1))
+        highest = self._search(data, truths, factors, owners, tolerance, first=first).values
+        if self.interest is None:
+            null = first[0] - problem.penalty.kinked(truths)[owners]
+        else:
+            null = self._search(data, truths, factors, owners, tolerance, self.interest).values
+        with np.errstate(invalid="ignore"):
+            deviances = np.maximum(2 * (highest - null), 0.0)
+        # A data set that can't be evaluated counts as extreme, which errs on the safe side.
+        return np.where(np.isnan(deviances), np.inf, deviances).reshape(len(truths), count)
+
+    def refit(
+        self, truths: Floats, data: Data, owners: Indices, within: Quantity | None = None
+    ) -> Optimum:
+        """Precisely, for data sets that needn't be typical of their truths."""
+        root = self.peak.estimate.root
+        factors = np.broadcast_to(root, (len(truths), *root.shape))
+        return self._search(data, truths, factors, owners, TIGHT_TOLERANCE, within)
+
+    def _factors(self, scores: Floats) -> Floats:
+        """Square roots of each truth's inverse information, from the variance of its scores."""
+        problem, root = self.peak.problem, self.peak.estimate.root
+        truths, count, dimension = scores.shape
+        penalised = problem.sparse or problem.penalty.smooth is not None
+        if penalised or problem.likelihood.traits.resampled:
+            return np.broadcast_to(root, (truths, *root.shape))
+        whitened = np.clip(np.nan_to_num(scores @ root), -1e3, 1e3)
+        whitened -= whitened.mean(axis=1, keepdims=True)
+        # The estimate's information steadies a variance from few data sets.
+        weight = 4.0 * dimension**2
+        total = whitened.transpose(0, 2, 1) @ whitened + weight * np.eye(dimension)
+        bounded = root[problem.transformed] / REACH
+        lower = np.linalg.cholesky(total / (count + weight) + bounded.T @ bounded)
+        return root @ np.linalg.inv(lower).transpose(0, 2, 1)
+
+    def _search(
+        self,
+        data: Data,
+        anchors: Floats,
+        factors: Floats,
+        owners: Indices,
+        tolerance: float,
+        within: Quantity | None = None,
+        first: tuple[Floats, Floats] | None = None,
+    ) -> Optimum:
+        """The best of a climb from the anchor and of the restarts."""
+        problem, reach = self.peak.problem, self.peak.reach
+        objective, dimension = problem.objective(data), problem.dimension
+        directions = random_directions(self.restarts, dimension, np.random.default_rng(0))
+        offsets = [np.zeros(dimension), *(RESTART_DISTANCES[: self.restarts, None] * directions)]
+        best = None
+        for offset in offsets:
+            if within is not None:
+                optimum = maximise_on_level(
+                    objective,
+                    within,
+                    anchors,
+                    factors,
+                    owners,
+                    offset,
+                    tolerance,
+                    reach,
+                    problem.penalty,
+                )
+            else:
+                starts = self._restart(anchors, factors, offset)[owners]
+                shared = not factors.strides[0]
+                metrics = metric_of(problem, factors[:1] if shared else factors)
+                optimum = maximise(
+                    objective,
+                    starts,
+                    metrics,
+                    owners * (not shared),
+                    tolerance,
+                    reach,
+                    problem.penalty,
+                    first if best is None else None,
+                )
+            if best is not None:
+                higher = (optimum.values > best.values)[:, None]
+                points = np.where(higher, optimum.points, best.points)
+                optimum = Optimum(points, np.maximum(optimum.values, best.values))
+            best = optimum
+        assert best is not None
+        return best
+
+    def _restart(self, anchors: Floats, factors: Floats, offset: Floats) -> Floats:
+        if not offset.any():
+            return anchors
+        problem = self.peak.problem
+        starts = anchors + np.clip(factors @ offset, -self.peak.reach, self.peak.reach)
+        # Far out on a plateau nothing has a slope, so a restart comes in from there.
+        adrift = problem.transformed & (np.linalg.norm(factors, axis=2) > REACH / 2)
+        return np.where(adrift, problem.start + (starts - anchors) / 2, starts)
+
+    def with_restarts(self, truths: Floats, count: int, rng: np.random.Generator) -> "Statistic":
+        """With as many restarts as still find higher peaks in a trial on simulated data."""
+        likelihood = self.peak.problem.likelihood
+        if likelihood.traits.unimodal:
+            return self
+        data = likelihood.summarise(likelihood.draw(truths, count, rng))
+        joint = replace(self, interest=None)
+
+        def found(restarts: int) -> Floats:
+            return replace(joint, restarts=restarts).deviances(truths, data, count, REFIT_TOLERANCE)
+
+        enough, deviances = 0, found(0)
+        for restarts in (4, 8, 14, 20):
+            more = found(restarts)
+            with np.errstate(invalid="ignore"):
+                missed = np.mean(more > deviances + 0.1)
+            if missed <= 0.001:
+                break
+            enough, deviances = restarts, more
+        return replace(self, restarts=enough)

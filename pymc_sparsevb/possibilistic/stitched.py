@@ -1,0 +1,113 @@
+"""The contour at every level at once: contour(point) = S_point(T(observed, point)).
+
+The deviance T costs one evaluation, and carries the skew and the shape. Its survival function S
+changes slowly, so it is simulated at some anchors and interpolated.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.possibilistic.atoms import (
+    Atoms,
+    collect_atoms,
+    has_few_outcomes,
+    reweighted_contour,
+)
+from pymc_sparsevb.possibilistic.rays import cross, random_directions
+from pymc_sparsevb.possibilistic.simulation import Workshop, simulate
+from pymc_sparsevb.possibilistic.statistic import Statistic
+from pymc_sparsevb.possibilistic.surface import Surface, fit_surface, possibility_of, radius_of
+
+ROUNDS = (24, 16, 24, 32, 48, 72, 108)  # the anchors that each adds
+LEAST_LEVEL = 0.002
+ATOM_SAMPLES = 10  # for each effective simulation that is wanted
+
+
+@dataclass(frozen=True)
+class Precision:
+    """Effective numbers of simulations: `least` at any cost, `wanted` within `budget` ns."""
+
+    least: int
+    wanted: int
+    budget: float
+
+
+@dataclass(frozen=True)
+class Stitched:
+    statistic: Statistic
+    surface: Surface | None
+    atoms: Atoms | None = None
+
+    @property
+    def jumps(self) -> bool:
+        return self.atoms is not None
+
+    def radius(self, points: Floats) -> Floats:
+        """Without a surface, this is Wilks's approximation."""
+        roots = np.sqrt(self.statistic.observe(points)[0])
+        if self.surface is None:
+            return roots
+        radii, finite = np.full(len(points), np.inf), np.isfinite(roots)
+        places = self.places(points[finite], roots[finite])
+        radii[finite] = self.surface.radius(roots[finite], places)
+        return radii
+
+    def __call__(self, points: Floats) -> Floats:
+        if self.atoms is not None:
+            return reweighted_contour(self.statistic, self.atoms, points)
+        return possibility_of(self.radius(points), points.shape[1])
+
+    def places(self, points: Floats, roots: Floats) -> Floats:
+        """Coordinates in which the distance from the centre is the root deviance."""
+        offsets = (points - self.statistic.centre) @ self._inverse_root.T
+        return offsets * (roots / (np.linalg.norm(offsets, axis=1) + 1e-300))[:, None]
+
+    @cached_property
+    def _inverse_root(self) -> Floats:
+        return np.linalg.inv(self.statistic.root)
+
+
+def stitch(statistic: Statistic, precision: Precision, workshop: Workshop) -> Stitched:
+    """Add anchors in rounds, until the surface is precise enough."""
+    traits = statistic.peak.problem.likelihood.traits
+    affordable = precision.budget / statistic.cost
+    aim = np.clip(affordable / 2, precision.least, precision.wanted)
+    count = max(int(np.ceil(1.5 * aim / ROUNDS[0])), 20)
+    contour, few_outcomes = Stitched(statistic, None), False
+    places, truths, deviances = [], [], []
+    for size in ROUNDS:
+        points = _anchors(contour, size, workshop.rng)
+        observed, new_truths = statistic.observe(points)
+        if not truths and (few_outcomes := has_few_outcomes(statistic, new_truths, workshop.rng)):
+            count = min(count, 250)
+        # Resampling is the same wherever the point is.
+        places.append(contour.places(points, np.sqrt(observed) * (not traits.resampled)))
+        truths.append(new_truths)
+        deviances.append(simulate(statistic, new_truths, count, workshop))
+        surface = fit_surface(np.concatenate(places), np.concatenate(deviances))
+        contour = Stitched(statistic, surface)
+        spent = count * len(surface.anchors) >= affordable
+        enough = surface.effective_size >= (precision.least if spent else precision.wanted)
+        if enough or (few_outcomes and len(truths) > 1):
+            break
+    if few_outcomes:
+        everywhere = np.concatenate(truths)
+        total = np.clip(20 * affordable, 4 * precision.least, ATOM_SAMPLES * precision.wanted)
+        atoms = collect_atoms(statistic, everywhere, int(total / len(everywhere)) + 1, workshop.rng)
+        contour = Stitched(statistic, surface, atoms)
+    return contour
+
+
+def _anchors(contour: Stitched, count: int, rng: np.random.Generator) -> Floats:
+    """Opposite pairs at evenly spread levels, more of them where the contour is low."""
+    statistic, dimension = contour.statistic, len(contour.statistic.centre)
+    shares = (np.arange(count // 2)[::-1] + rng.uniform(size=count // 2)) / (count // 2)
+    levels = np.repeat(LEAST_LEVEL + (1 - LEAST_LEVEL) * shares**2, 2)
+    directions = random_directions(count, dimension, rng) @ statistic.root.T
+    lengths = cross(contour.radius, statistic.centre, directions, radius_of(levels, dimension))
+    # Where the contour never falls so low, any distance will do.
+    lengths = np.where(np.isfinite(lengths), lengths, rng.exponential(2.0, count))
+    return statistic.centre + lengths[:, None] * directions

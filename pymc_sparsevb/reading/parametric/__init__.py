@@ -1,0 +1,1 @@
+"""From a PyMC model with continuous parameters to a possibilistic problem."""

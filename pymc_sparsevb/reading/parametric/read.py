@@ -1,0 +1,78 @@
+"""Read a model as a possibilistic problem, or refuse it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pymc as pm
+
+from pymc_sparsevb.possibilistic.problem import Likelihood, Penalty, Problem
+from pymc_sparsevb.possibilistic.settings import Settings
+from pymc_sparsevb.reading.evaluate import evaluate
+from pymc_sparsevb.reading.graph import distribution_name
+from pymc_sparsevb.reading.parametric.censoring import random_limits
+from pymc_sparsevb.reading.parametric.derivatives import GraphMap, simplify
+from pymc_sparsevb.reading.parametric.general import model_likelihood, resampled_likelihood
+from pymc_sparsevb.reading.parametric.space import Space
+from pymc_sparsevb.reading.parametric.structure import Parameter, Structure, read_structure
+from pymc_sparsevb.reading.parametric.tuned import tuned_likelihood
+
+ONLY_A_SUPPORT = (pm.Flat, pm.HalfFlat, pm.Uniform)
+
+
+@dataclass(frozen=True)
+class Parametric:
+    space: Space
+    problem: Problem
+    ignored_priors: list[str]
+    random_censoring: bool
+
+
+def read_parametric(model: pm.Model, settings: Settings, tune: bool = True) -> Parametric:
+    """Without `tune`, even a model that has a closed form takes the general route."""
+    structure = read_structure(model)
+    parameters = structure.parameters
+    limits = (
+        [] if settings.resample == "bootstrap" else random_limits(structure, settings.censoring)
+    )
+    likelihood: Likelihood
+    if settings.resample == "bootstrap":
+        likelihood = resampled_likelihood(structure)
+    else:
+        likelihood = (tune and tuned_likelihood(structure)) or model_likelihood(structure, limits)
+    informative = [p for p in parameters if not isinstance(p.prior.owner.op, ONLY_A_SUPPORT)]
+    if settings.penalty and not informative:
+        raise ValueError(
+            'penalty="prior" has nothing to use, since every prior is flat. Declare one, such as '
+            'pm.Laplace("beta", 0, 0.5) for the lasso.'
+        )
+    owners = [parameter for parameter in parameters for _ in range(parameter.start.size)]
+    problem = Problem(
+        likelihood,
+        _penalty(structure, informative if settings.penalty else []),
+        structure.start,
+        np.array([parameter.transform is not None for parameter in owners]),
+        [parameter.name for parameter in owners],
+    )
+    ignored = [f"{p.name} ~ {distribution_name(p.prior.owner)}" for p in informative]
+    return Parametric(
+        Space.of(model, structure), problem, [] if settings.penalty else ignored, bool(limits)
+    )
+
+
+def _penalty(structure: Structure, penalised: list[Parameter]) -> Penalty:
+    """The log prior as declared, with no Jacobian."""
+    weights, centres = np.zeros((2, len(structure.start)))
+    terms = []
+    for parameter in penalised:
+        node = parameter.prior.owner
+        if isinstance(node.op, pm.Laplace) and parameter.transform is None:
+            centre, scale, _ = np.broadcast_arrays(
+                *evaluate(node.op.dist_params(node), {}), parameter.start
+            )
+            weights[parameter.columns], centres[parameter.columns] = (
+                1 / scale.ravel(),
+                centre.ravel(),
+            )
+        else:
+            terms.append(pm.logp(parameter.prior, parameter.value).sum())
+    return Penalty(weights, centres, GraphMap(structure, simplify([sum(terms)])) if terms else None)

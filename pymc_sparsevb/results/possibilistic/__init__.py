@@ -1,0 +1,1 @@
+"""From a possibilistic fit to its group in a result, and the questions asked of it."""

@@ -1,0 +1,81 @@
+"""Answers from a possibilistic fit, in the user's terms."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_sparsevb.arrays import Floats, in_pieces
+from pymc_sparsevb.possibilistic.simulation import Workshop, exact_contour
+from pymc_sparsevb.reading.parametric.space import Selection
+from pymc_sparsevb.results.possibilistic.hypotheses import read_hypothesis, read_points
+from pymc_sparsevb.results.possibilistic.inference import Inference
+
+POINTS_AT_ONCE = 5000
+
+
+def contour_at(
+    inference: Inference, values: Any, exact: tuple[int, Workshop] | None = None
+) -> Floats:
+    """`exact` has the number of data sets to simulate at each point, and where."""
+    quantity, targets, batch = read_points(inference.subject, values)
+    heights, inside = np.zeros(len(targets)), np.flatnonzero(np.isfinite(targets).all(axis=1))
+    for rows in in_pieces(inside, POINTS_AT_ONCE):
+        heights[rows], points = inference.explorer.marginal(quantity, targets[rows])
+        if exact is not None:
+            heights[rows] = exact_contour(inference.contour.statistic, points, *exact)
+    return heights.reshape(batch)[()]
+
+
+def possibility_of(inference: Inference, hypothesis: Any) -> float:
+    box = read_hypothesis(inference.subject, hypothesis, inference.explorer.centre)
+    return inference.explorer.possibility(box.quantity, box.lower, box.upper)
+
+
+def necessity_of(inference: Inference, hypothesis: Any) -> float:
+    """Outside a box, some one bound is broken."""
+    box, rival = read_hypothesis(inference.subject, hypothesis, inference.explorer.centre), 0.0
+    for entry in range(len(box.lower)):
+        quantity = box.quantity.part(np.array([entry]))
+        # A hair beyond the bound, since the bound may be the edge of the support.
+        hair = 1e-5 * inference.explorer.spread(quantity.function)[0]
+        for side in ([-np.inf, box.lower[entry] - hair], [box.upper[entry] + hair, np.inf]):
+            if np.isfinite(side).any():
+                rival = max(rival, inference.explorer.possibility(quantity, *np.array([side]).T))
+    return 1 - rival
+
+
+def interval_table(
+    inference: Inference, var_name: Any, level: float, simultaneous: bool, workshop: Workshop
+) -> pd.DataFrame:
+    subject, space = inference.subject, inference.subject.space
+    names = [var_name] if isinstance(var_name, str) else var_name
+    selections = subject.selections if names is None else [space.select(name) for name in names]
+    rows = {}
+    for selection in selections:
+        for entry, label in zip(selection.entries, space.labels(selection), strict=True):
+            one = Selection(selection.name, (entry,), ())
+            share = inference.contour.statistic.peak.problem.dimension
+            fit = inference if simultaneous else inference.profile(one, workshop, share)
+            rows[label] = _row(fit, one, 1 - level) | {
+                "kind": "simultaneous" if simultaneous else "profile"
+            }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("parameter")
+
+
+def _row(inference: Inference, selection: Selection, alpha: float) -> dict[str, Any]:
+    explorer, subject = inference.explorer, inference.subject
+
+    def value(points: Floats) -> Floats:
+        return subject.flat(selection, points)[:, 0]
+
+    quantity, chart = subject.quantity(selection)
+    zero = chart.locate(np.zeros((1, 1)))
+    return {
+        "estimate": value(explorer.centre[None])[0],
+        "lower": -explorer.largest(lambda points: -value(points), np.array([alpha]))[0],
+        "upper": explorer.largest(value, np.array([alpha]))[0],
+        "possibility_of_zero": explorer.marginal(quantity, zero)[0][0]
+        if np.isfinite(zero).all()
+        else 0.0,
+    }

@@ -1,0 +1,140 @@
+"""A possibilistic fit together with its model, which is what the questions work on."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from zlib import crc32
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.errors import UnsupportedModelError, quoted
+from pymc_sparsevb.possibilistic.estimate import Peak
+from pymc_sparsevb.possibilistic.families import Chart, Family
+from pymc_sparsevb.possibilistic.levels import Quantity
+from pymc_sparsevb.possibilistic.settings import Settings
+from pymc_sparsevb.possibilistic.simulation import Workshop
+from pymc_sparsevb.possibilistic.solve import DEFAULT_PRECISION, solve
+from pymc_sparsevb.possibilistic.statistic import Statistic
+from pymc_sparsevb.possibilistic.stitched import Precision, Stitched
+from pymc_sparsevb.possibilistic.suprema import Explorer
+from pymc_sparsevb.reading.parametric.space import Selection, Space
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a contour is about: every parameter, or the `interest` alone."""
+
+    space: Space
+    interest: Selection | None
+
+    @cached_property
+    def selections(self) -> list[Selection]:
+        if self.interest is not None:
+            return [self.interest]
+        return [self.space.select(name) for name in self.space.parameters]
+
+    @cached_property
+    def chart(self) -> Chart:
+        """Between the contour's points and the selections' entries, side by side."""
+        quantities = [self.space.quantity(selection) for selection in self.selections]
+        if len(quantities) == 1:
+            return quantities[0][1]
+        edges = np.cumsum([len(selection.entries) for selection in self.selections])[:-1]
+
+        def locate(values: Floats) -> Floats:
+            pieces = zip(quantities, np.split(values, edges, axis=1), strict=True)
+            return np.hstack([chart.locate(piece) for (_, chart), piece in pieces])
+
+        return Chart(
+            lambda points: np.hstack([self.space.flat(s, points) for s in self.selections]), locate
+        )
+
+    def flat(self, selection: Selection, points: Floats) -> Floats:
+        """The selection's entries at the contour's points."""
+        if self.interest is None:
+            return self.space.flat(selection, points)
+        if not self.covers(selection):
+            raise ValueError(
+                f"This fit is a profile for {quoted(self.space.labels(self.interest))}, so it "
+                f"can't answer for {selection.name!r}. Fit again without interest=."
+            )
+        places = [self.interest.entries.index(entry) for entry in selection.entries]
+        return self.chart.values(points)[:, places]
+
+    def covers(self, selection: Selection) -> bool:
+        mine = self.interest
+        return mine is None or (
+            selection.name == mine.name and {*selection.entries} <= {*mine.entries}
+        )
+
+    def quantity(self, selection: Selection) -> tuple[Quantity, Chart]:
+        """The selection as a function of the contour's points, as `Space.quantity` gives it."""
+        if self.interest is None:
+            return self.space.quantity(selection)
+        if selection.entries == self.interest.entries and selection.name == self.interest.name:
+            whole = self.space.quantity(selection)[0].function(self.space.structure.start[None])
+            return Quantity.of_coordinates(np.arange(whole.shape[1])), self.chart
+        return Quantity(lambda points: self.flat(selection, points)), Chart()
+
+    def statistic(self, peak: Peak) -> Statistic:
+        if self.interest is None:
+            return Statistic(peak)
+        statistic = Statistic(peak, self.space.quantity(self.interest)[0])
+        sizes = np.linalg.norm(statistic.root, axis=1, keepdims=True)
+        if not sizes.all() or np.linalg.matrix_rank(statistic.root / sizes, 1e-7) < len(sizes):
+            raise UnsupportedModelError(
+                f"The entries of {self.interest.name!r} don't vary freely with the parameters near "
+                "the estimate, so they have no profile. Name one entry that does, as in "
+                f'"{self.interest.name}[0]", or a continuous Deterministic.'
+            )
+        return statistic
+
+    def family_chart(self, settings: Settings) -> Chart:
+        if settings.family == "dirichlet":
+            points = np.random.default_rng(0).normal(size=(3, len(self.space.structure.start)))
+            values = np.hstack([self.space.flat(each, points) for each in self.selections])
+            if len(self.selections) > 1 or (values < 0).any() or not np.allclose(values.sum(1), 1):
+                raise ValueError(
+                    'family="dirichlet" is for one parameter on the simplex, such as '
+                    'pm.Dirichlet("p", np.ones(3)). Name it as the interest, or leave family out.'
+                )
+        declared = settings.scale == "declared" or settings.family == "dirichlet"
+        return self.chart if declared else Chart()
+
+
+@dataclass(frozen=True)
+class Inference:
+    subject: Subject
+    settings: Settings
+    contour: Stitched | Family
+    seed: int
+    _profiles: dict[Selection, "Inference"] = field(default_factory=dict)
+
+    @cached_property
+    def explorer(self) -> Explorer:
+        return Explorer(self.contour)
+
+    def profile(self, selection: Selection, workshop: Workshop, share: int = 1) -> "Inference":
+        """The same method's fit for one entry. It shares its time with `share` - 1 others."""
+        statistic = self.contour.statistic
+        own = [(each.name, each.entries) for each in self.subject.selections]
+        if own == [(selection.name, selection.entries)]:
+            return self
+        if selection not in self._profiles:
+            subject = Subject(self.subject.space, selection)
+            settings = replace(self.settings, family="gaussian")
+            # The seed follows the entry, so that a row doesn't depend on the order of the questions.
+            rng = np.random.default_rng(
+                [self.seed, crc32(selection.name.encode()), *selection.entries]
+            )
+            usual = DEFAULT_PRECISION
+            precision = Precision(usual.least // 2, usual.wanted, usual.budget / share)
+            solution = solve(
+                subject.statistic(statistic.peak),
+                subject.family_chart(settings),
+                settings,
+                replace(workshop, rng=rng),
+                precision,
+            )
+            self._profiles[selection] = Inference(subject, settings, solution.contour, self.seed)
+        return self._profiles[selection]

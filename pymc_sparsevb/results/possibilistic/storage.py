@@ -1,0 +1,152 @@
+"""The `possibility` group, and the way back from it to a fit that can answer questions."""
+
+import json
+import weakref
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.compat import Result
+from pymc_sparsevb.possibilistic.atoms import Atoms
+from pymc_sparsevb.possibilistic.estimate import Estimate, Peak
+from pymc_sparsevb.possibilistic.families import Dirichlet, Family, Gaussian
+from pymc_sparsevb.possibilistic.rays import random_directions
+from pymc_sparsevb.possibilistic.settings import Settings
+from pymc_sparsevb.possibilistic.stitched import Stitched
+from pymc_sparsevb.possibilistic.surface import Surface
+from pymc_sparsevb.reading.parametric.read import read_parametric
+from pymc_sparsevb.results.access import own_group
+from pymc_sparsevb.results.possibilistic.inference import Inference, Subject
+
+# Each record's fields, with their dims. A variable is named like "surface_levels".
+LAYOUT: dict[str, dict[str, tuple[str, ...]]] = {
+    "peak": {
+        "point": ("coordinate",),
+        "root": ("coordinate", "peak_axis"),
+        "lower": ("coordinate",),
+        "upper": ("coordinate",),
+        "unattained": ("coordinate",),
+    },
+    "surface": {
+        "levels": ("level",),
+        "baseline": ("level",),
+        "anchors": ("anchor", "axis"),
+        "weights": ("anchor", "level"),
+        "length": (),
+        "effective_size": (),
+    },
+    "atoms": {
+        "samples": ("entry", "outcome"),
+        "reference": ("coordinate",),
+        "log_weights": ("outcome",),
+        "suprema": ("outcome",),
+    },
+}
+
+# While a result lives, so does the fit behind it, with its model's graph compiled.
+_remembered: dict[tuple[str, int], tuple[pm.Model, Inference]] = {}
+
+
+def possibility_dataset(inference: Inference) -> xr.Dataset:
+    contour, space = inference.contour, inference.subject.space
+    statistic = contour.statistic
+    estimate, everything = statistic.peak.estimate, Subject(space, None)
+    selections = list(dict.fromkeys([*everything.selections, *inference.subject.selections]))
+    values = np.concatenate([space.flat(each, estimate.point[None])[0] for each in selections])
+    table = dict(zip((label for s in selections for label in space.labels(s)), values, strict=True))
+    offsets = random_directions(6, len(estimate.point), np.random.default_rng(0)) @ estimate.root.T
+    probes = estimate.point + offsets / 2
+    variables = {
+        "estimate": ("parameter", list(table.values())),
+        **_fields("peak", estimate),
+        "probe_points": (("probe", "coordinate"), probes),
+        "probe_deviances": ("probe", statistic.peak.deviance(probes)),
+        "restarts": ((), statistic.restarts),
+    }
+    if statistic.shift is not None:
+        variables["shift"] = "coordinate", statistic.shift
+    if isinstance(contour, Stitched):
+        variables |= _fields("surface", contour.surface) | _fields("atoms", contour.atoms)
+    else:
+        variables["xi"] = ("axis",) * contour.xi.ndim, contour.xi
+    if isinstance(contour, Gaussian):
+        variables["axes"] = ("value", "axis"), contour.axes
+    if isinstance(contour, Dirichlet):
+        variables["counts"] = "value", contour.counts
+    attrs = {"settings": json.dumps(asdict(inference.settings))}
+    return xr.Dataset(variables, {"parameter": list(table)}, attrs)
+
+
+def remember(idata: Result, model: pm.Model, inference: Inference) -> None:
+    key = _key(_group(idata))
+    _remembered[key] = model, inference
+    weakref.finalize(idata, _remembered.pop, key, None)
+
+
+def recall(idata: Result, model: pm.Model | None) -> Inference:
+    """The fit behind a result: the one in memory, or one rebuilt from the group and the model."""
+    group = _group(idata)
+    if (known := _remembered.get(_key(group))) and model in (None, known[0]):
+        return known[1]
+    if (model := model or pm.Model.get_context(error_if_none=False)) is None:
+        raise ValueError("A result that was loaded from a file needs its model: pass model=model.")
+    inference = _rebuild(group, model)
+    remember(idata, model, inference)
+    return inference
+
+
+def _group(idata: Result) -> xr.Dataset:
+    if (group := own_group(idata, "possibility")) is None:
+        raise ValueError("This needs a result of fit_im: no other has a possibility contour.")
+    return group
+
+
+def _key(group: xr.Dataset) -> tuple[str, int]:
+    return str(group.attrs["created_at"]), int(group.attrs["random_seed"])
+
+
+def _fields(prefix: str, record: Any) -> dict[str, Any]:
+    fields = LAYOUT[prefix].items() if record is not None else ()
+    return {f"{prefix}_{name}": (dims, getattr(record, name)) for name, dims in fields}
+
+
+def _record(group: xr.Dataset, prefix: str) -> dict[str, Any]:
+    return {name: _array(group, f"{prefix}_{name}") for name in LAYOUT[prefix]}
+
+
+def _array(group: xr.Dataset, name: str) -> Floats:
+    return np.array(group[name].to_numpy())
+
+
+def _rebuild(group: xr.Dataset, model: pm.Model) -> Inference:
+    settings = Settings(**json.loads(group.attrs["settings"]))
+    parametric, estimate = read_parametric(model, settings), Estimate(**_record(group, "peak"))
+    everything, labels = Subject(parametric.space, None), group["parameter"].to_numpy().tolist()
+    found = [label for each in everything.selections for label in parametric.space.labels(each)]
+    if found != labels[: len(found)] or parametric.problem.dimension != len(estimate.point):
+        raise ValueError("This result is from a model with other parameters. Pass its own model.")
+    peak = Peak.of(parametric.problem, estimate)
+    deviances = peak.deviance(_array(group, "probe_points"))
+    if not np.allclose(deviances, _array(group, "probe_deviances"), rtol=1e-4, atol=1e-4):
+        raise ValueError(
+            "This result is from a model with another likelihood or other data. Pass its own "
+            "model, with any pm.Data set back to the values in observed_data and constant_data."
+        )
+    interest = None if settings.interest is None else parametric.space.select(settings.interest)
+    subject = Subject(parametric.space, interest)
+    shift = _array(group, "shift") if "shift" in group else None
+    statistic = replace(subject.statistic(peak), restarts=int(group["restarts"]), shift=shift)
+    chart = subject.family_chart(settings)
+    contour: Stitched | Family
+    if settings.method == "stitched":
+        atoms = Atoms(**_record(group, "atoms")) if "atoms_samples" in group else None
+        contour = Stitched(statistic, Surface(**_record(group, "surface")), atoms)
+    elif settings.family == "dirichlet":
+        contour = Dirichlet(statistic, chart, _array(group, "counts"), _array(group, "xi"))
+    else:
+        contour = Gaussian(statistic, chart, _array(group, "axes"), _array(group, "xi"))
+    return Inference(subject, settings, contour, int(group.attrs["random_seed"]))
