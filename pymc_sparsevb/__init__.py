@@ -14,6 +14,7 @@ from pymc_sparsevb.results.plots import (
     plot_elbo,
     plot_inclusion,
 )
+from pymc_sparsevb.results.possibilistic.plot import plot_contour
 from pymc_sparsevb.results.possibilistic.questions import (
     confidence_interval,
     contour,
@@ -39,6 +40,7 @@ __all__ = [
     "invprobit",
     "necessity",
     "plot_compare",
+    "plot_contour",
     "plot_cross_validation",
     "plot_elbo",
     "plot_inclusion",

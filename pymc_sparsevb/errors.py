@@ -1,6 +1,6 @@
-"""What the package raises and warns about."""
+"""What the package raises and warns about, and how it names things there."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class UnsupportedModelError(ValueError):
@@ -16,3 +16,8 @@ def quoted(names: Iterable[object], limit: int = 6) -> str:
     shown = [repr(name) for name in names]
     more = f" and {len(shown) - limit} more" if len(shown) > limit else ""
     return ", ".join(shown[:limit]) + more
+
+
+def entry_label(name: str, place: Sequence[object]) -> str:
+    """As ArviZ writes it: beta[weight]."""
+    return f"{name}[{', '.join(map(str, place))}]" if len(place) else name

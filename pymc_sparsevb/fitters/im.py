@@ -20,7 +20,7 @@ def fit_im(
     alpha: float = 0.1,
     simulations: int | None = None,
     penalty: Literal["prior"] | None = None,
-    resample: Literal["model", "bootstrap"] = "model",
+    resample: Literal["model", "bootstrap", "smoothed"] = "model",
     censoring: Literal["fixed", "random"] | None = None,
     scale: Literal["unconstrained", "declared"] = "unconstrained",
     family: Literal["gaussian", "dirichlet"] = "gaussian",
@@ -55,6 +55,7 @@ def fit_im(
         ``"prior"`` adds the declared log prior to the log-likelihood. A Laplace one is the lasso.
     resample
         ``"bootstrap"`` treats the likelihood as a mere loss, and resamples the rows.
+        ``"smoothed"`` also adds kernel noise to them, which covers a quantile better.
     censoring
         Whether the limits of ``pm.Censored`` are ``"fixed"`` as declared, or ``"random"`` and drawn
         from their Kaplan-Meier estimate. By default they are random if known only where they bit.

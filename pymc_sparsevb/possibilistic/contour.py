@@ -46,23 +46,27 @@ def cut_ends(
 
     lengths = cross(radius, centre, directions, radius_of(levels, dimension))
     rows = np.flatnonzero(np.isfinite(lengths))
-    if not contour.jumps and dimension > 1:
+    if not len(rows) or (not contour.jumps and dimension > 1):
         return lengths
     # A contour that jumps, or has a second peak, can rise to the level again.
     near = np.linspace(0.6, 1.6, 101 if contour.jumps else 21)
-    factors = np.concatenate([[0], near, np.geomspace(1.7, 8, 24) if dimension == 1 else [9]])
-    grid, every = lengths[rows, None] * factors, np.arange(len(rows))
-    for _ in range(4):
+    far = np.geomspace(1.7, 8, 24) if dimension == 1 else []
+    grid, every = lengths[rows, None] * np.concatenate([[0], near, far]), np.arange(len(rows))
+    if dimension == 1:
+        grid = np.hstack([grid, np.geomspace(1.1 * grid[:, -1], FARTHEST + 2 * grid[:, -1], 12).T])
+    for attempt in range(4):
         places = centre + grid[..., None] * directions[rows, None]
         inside = contour(locate(places.reshape(-1, len(centre)))).reshape(grid.shape)
         inside = inside >= levels[rows, None]
+        if not attempt:
+            endless = inside[:, -1] & (dimension == 1)
         inside[:, 0], inside[:, -1] = True, False
         last = grid.shape[1] - 1 - inside[:, ::-1].argmax(axis=1)
         low, high = grid[every, last], grid[every, last + 1]
         if not contour.jumps and ((low <= lengths[rows]) & (lengths[rows] <= high)).all():
             return lengths
         grid = np.linspace(low, high, 12, axis=1)
-    lengths[rows] = low
+    lengths[rows] = np.where(endless, np.inf, low)
     return lengths
 
 
@@ -70,7 +74,7 @@ def line(contour: Contour, count: int) -> Floats:
     """Points in order along a contour of one dimension, out to where it is negligible."""
     statistic = contour.statistic
     sides = np.array([[-1.0], [1.0]]) * np.abs(statistic.root)
-    ends = np.minimum(cross(contour.radius, statistic.centre, sides, 4.5), FARTHEST)
+    ends = np.minimum(cut_ends(contour, sides, 1e-5), FARTHEST)
     left, right = (np.sinh(np.linspace(0, np.arcsinh(end), count // 2)) for end in ends)
     return statistic.centre + np.concatenate(
         [left[:0:-1, None] * sides[0], right[:, None] * sides[1]]

@@ -10,10 +10,12 @@ from pymc_sparsevb.possibilistic.optimiser import Optimum, maximise
 from pymc_sparsevb.possibilistic.problem import Data, Objective, Penalty, Problem, differences
 from pymc_sparsevb.possibilistic.rays import cross, random_directions
 
-TOLERANCE = 1e-10
+# The climb stops early on a plateau, where going on would only chase rounding errors.
+CLIMB_TOLERANCE, POLISH_TOLERANCE = 1e-5, 1e-13
 # For logs and logits: the longest step, and how far from the estimate is as good as the bound.
 # Beyond that, differences of large terms in a density turn to noise.
-REACH, FAR = 4.0, 20.0
+REACH, FAR = 4.0, 15.0
+FAR_STARTS = 64
 FLAT = 0.01  # a deviance
 
 
@@ -25,7 +27,11 @@ class Estimate:
     root: Floats
     lower: Floats
     upper: Floats
-    unattained: Flags  # the coordinates that only approach their best value
+    escape: Floats  # where the likelihood only approaches its supremum, a direction towards that
+
+    @property
+    def unattained(self) -> Flags:
+        return self.escape != 0
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,13 @@ class Peak:
         return np.where(self.problem.transformed, REACH, np.inf)
 
     def within_limits(self, points: Floats) -> Floats:
-        return np.clip(points, self.estimate.lower, self.estimate.upper)
+        estimate = self.estimate
+        points = np.clip(points, estimate.lower, estimate.upper)
+        # A simplex's bound lies in no one coordinate's direction.
+        if (outward := estimate.escape * self.problem.transformed).any():
+            excess = (points - estimate.point) @ outward / (outward @ outward)
+            points = points - np.maximum(excess, 0)[:, None] * outward
+        return points
 
     def deviance(self, points: Floats) -> Floats:
         values = self.problem.value(self.within_limits(points), self.data)
@@ -65,20 +77,28 @@ def find_peak(problem: Problem, rng: np.random.Generator) -> Peak:
     for attempt in range(30):
         # Far starts look for other peaks, once the near one has given the scale.
         explore = attempt in (0, 2) and not problem.likelihood.traits.unimodal
-        optimum = _climb(peak, 64 * explore, rng)
+        optimum = _climb(peak, FAR_STARTS * explore, rng)
         gain, best = optimum.values.max() - peak.height, optimum.values.argmax()
         # Of equal peaks the nearest stays, which also keeps an estimate off a plateau's far end.
-        best = best if optimum.values[best] > optimum.values[0] + 1e-6 else 0
+        best = best if optimum.values[best] > optimum.values[0] + 10 * CLIMB_TOLERANCE else 0
         root = peak.estimate.root
         peak = _peak_at(problem, optimum.points[best])
         peak = _with_root(peak, np.diag(_scales(peak)) if gain > dimension else root)
         peak = _with_root(peak, _whiten(peak))
-        if attempt >= 2 and gain < 1e-6:
+        if attempt >= 2 and gain < 10 * CLIMB_TOLERANCE:
             break
     _check_identified(peak, rng)
-    if not gain < 1e-3 or not np.isfinite(peak.height):
+    if not gain < FLAT or not np.isfinite(peak.height):
         raise _unbounded(peak)
-    return _with_limits(peak)
+    peak = _with_limits(peak)
+    held = _with_root(peak, peak.estimate.root * ~peak.estimate.unattained[:, None])
+    point = _climb(held, 0, rng, POLISH_TOLERANCE).points[0]
+    return Peak.of(problem, replace(peak.estimate, point=point))
+
+
+def far_peaks(peak: Peak, rng: np.random.Generator) -> Floats:
+    """Where climbs from far starts end."""
+    return _climb(peak, FAR_STARTS, rng, 1e-2).points
 
 
 def information(peak: Peak, step: float) -> Floats:
@@ -101,7 +121,7 @@ def metric_of(problem: Problem, factors: Floats) -> Floats:
 
 def _peak_at(problem: Problem, point: Floats) -> Peak:
     far = np.where(problem.transformed, FAR, np.inf)
-    estimate = Estimate(point, np.eye(len(point)), point - far, point + far, far < 0)
+    estimate = Estimate(point, np.eye(len(point)), point - far, point + far, np.zeros(len(point)))
     return Peak.of(problem, estimate)
 
 
@@ -145,14 +165,16 @@ def _scales(peak: Peak) -> Floats:
     return np.where(low > 39, 1.0, 10.0**low)
 
 
-def _climb(peak: Peak, far_starts: int, rng: np.random.Generator) -> Optimum:
+def _climb(
+    peak: Peak, far_starts: int, rng: np.random.Generator, tolerance: float = CLIMB_TOLERANCE
+) -> Optimum:
     problem, point, root = peak.problem, peak.estimate.point, peak.estimate.root
     distances = np.geomspace(2, 50, far_starts)[:, None] * np.sqrt(len(point))
     offsets = distances * random_directions(far_starts, len(point), rng) @ root.T
     starts = np.vstack([point, point + np.clip(offsets, -peak.reach, peak.reach)])
     objective: Objective = problem.objective(peak.data)
     metrics, owners = metric_of(problem, root[None]), np.zeros(len(starts), np.intp)
-    return maximise(objective, starts, metrics, owners, TOLERANCE, peak.reach, problem.penalty)
+    return maximise(objective, starts, metrics, owners, tolerance, peak.reach, problem.penalty)
 
 
 def _whiten(peak: Peak) -> Floats:
@@ -162,7 +184,9 @@ def _whiten(peak: Peak) -> Floats:
         smooth = replace(
             peak.problem, penalty=Penalty(nothing, nothing, peak.problem.penalty.smooth)
         )
-        return np.diag(_scales(Peak.of(smooth, peak.estimate)))
+        scales = _scales(Peak.of(smooth, peak.estimate))
+        curvature = np.diag(information(_with_root(peak, np.diag(scales)), 0.1))
+        return np.diag(scales / np.sqrt(np.where(curvature > 0.1, curvature, 1.0)))
     for step in (0.5, 0.1, 1e-3):
         curvature = np.nan_to_num(information(peak, step), posinf=0.0, neginf=0.0)
         axes = (peak.estimate.root @ np.linalg.eigh(curvature)[1]).T
@@ -218,27 +242,26 @@ def _unbounded(peak: Peak) -> UnsupportedModelError:
 def _with_limits(peak: Peak) -> Peak:
     """Find the coordinates whose best value is a bound or infinite."""
     problem, estimate = peak.problem, peak.estimate
-    axes = np.diag(np.where(problem.transformed, 5.0, 0.0))
-    flat = peak.deviance(estimate.point + np.concatenate([-axes, axes])).reshape(2, -1) < FLAT
-    falls, rises = flat & problem.transformed
-    far = np.where(problem.transformed, FAR, np.inf) * np.where(falls | rises, 2.5, 1)
-    lower = np.where(falls & ~rises, estimate.point, estimate.point - far)
-    upper = np.where(rises & ~falls, estimate.point, estimate.point + far)
-
-    # Under separation, going on in the same direction loses nothing.
-    free = np.where(problem.transformed, 0.0, estimate.point - problem.start)
-    separated = np.abs(free) > 0.01 * np.linalg.norm(estimate.root, axis=1)
-    if not problem.sparse and separated.any():
-        trial = estimate.point + free * np.where(separated, 10.0, 0.0)
-        separated &= peak.deviance(trial[None])[0] < 1e-6 or _is_flat(peak)
-    unattained = falls | rises | (separated & (not problem.sparse))
-    return replace(
-        peak, estimate=replace(estimate, lower=lower, upper=upper, unattained=unattained)
-    )
-
-
-def _is_flat(peak: Peak) -> bool:
-    """Whether some direction has no curvature at the peak, though it has further out."""
-    if peak.problem.transformed.any() or not peak.problem.likelihood.traits.discrete:
-        return False
-    return bool(np.linalg.eigvalsh(np.nan_to_num(information(peak, 1e-3)))[0] < 1e-4)
+    axes = np.diag(np.where(problem.transformed, 3.0, 0.0))
+    down, up = peak.deviance(estimate.point + np.concatenate([-axes, axes])).reshape(2, -1)
+    falls, rises = problem.transformed & (np.minimum(down, up) < FLAT) & [down <= up, down > up]
+    escape = rises.astype(float) - falls
+    if not problem.sparse:
+        # Under separation, some direction loses nothing however far it is followed.
+        basis = np.linalg.eigh(np.nan_to_num(information(peak, 1e-3), posinf=0, neginf=0))[1]
+        outward = np.linalg.solve(estimate.root, estimate.point - problem.start)
+        trials = np.vstack([basis.T, -basis.T, outward / (np.linalg.norm(outward) or np.nan)])
+        trials = trials @ estimate.root.T
+        far = estimate.point + 5 * trials
+        values = problem.value(peak.within_limits(far) if escape.any() else far, peak.data)
+        is_flat = peak.height - values < FLAT
+        is_flat[-1] &= not is_flat[:-1].any()
+        flat = trials[is_flat]
+        moved = np.abs(flat) > 0.1 * np.linalg.norm(estimate.root, axis=1)
+        # A coordinate that has met its limit makes any direction along it look flat.
+        moved &= ~problem.transformed | ~escape.any()
+        escape += (flat * moved).sum(axis=0)
+    far = np.where(problem.transformed & (escape == 0), FAR, np.inf)
+    lower = np.where(falls, estimate.point, estimate.point - far)
+    upper = np.where(rises, estimate.point, estimate.point + far)
+    return replace(peak, estimate=replace(estimate, lower=lower, upper=upper, escape=escape))

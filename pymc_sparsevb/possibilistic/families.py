@@ -13,7 +13,7 @@ from pymc_sparsevb.possibilistic.problem import differences
 from pymc_sparsevb.possibilistic.statistic import Statistic
 from pymc_sparsevb.possibilistic.surface import possibility_of, radius_of
 
-REFERENCE_DRAWS = 20_000
+REFERENCE_DRAWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Dirichlet:
 
     @cached_property
     def _table(self) -> tuple[Floats, Floats, float]:
-        draws = np.random.default_rng(0).dirichlet(self.xi * self.counts, 5 * REFERENCE_DRAWS)
+        draws = np.random.default_rng(0).dirichlet(self.xi * self.counts, REFERENCE_DRAWS)
         densities, levels = self._log_density(draws), np.linspace(1, 0.03, 80) ** 2
         drops = np.sqrt(densities.max() - np.quantile(densities, levels))
         return drops, radius_of(levels, len(self.counts) - 1), densities.max()
@@ -141,7 +141,7 @@ def with_xi(family: Family, xi: Floats | float) -> Family:
 
 def _covariance_root(statistic: Statistic, rng: np.random.Generator) -> Floats:
     peak, root = statistic.peak, statistic.peak.estimate.root
-    likelihood, point = peak.problem.likelihood, peak.estimate.point
+    likelihood, point = peak.problem.likelihood, statistic.resampled_truth
     if likelihood.traits.resampled:
         # The information says nothing of the spread if the model is only a loss.
         count = 500 + 10 * len(point)

@@ -5,8 +5,8 @@ distribution changes too fast to interpolate. For independent Normal estimates, 
 
     t = Z^2 + 2 lambda |a| - 2 huber(a + Z),    huber(x) = min over b of (x - b)^2 / 2 + lambda |b|.
 
-The sum's mean and variance give a gamma distribution, through which the deviance is mapped to the
-chi-square scale. Any increasing map would leave the exact contour unchanged.
+The sum's three cumulants give a shifted gamma distribution, through which the deviance is mapped to
+the chi-square scale. Any increasing map would leave the exact contour unchanged.
 """
 
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ KNOTS = 48
 class Standardiser:
     centres: Floats
     spacings: Floats
-    moments: Floats  # for each coordinate and knot, the mean and variance of t
+    moments: Floats  # for each coordinate and knot, the first three cumulants of t
 
     @classmethod
     def of(cls, penalty: Penalty, errors: Floats) -> "Standardiser":
@@ -37,7 +37,8 @@ class Standardiser:
         inner = np.minimum(estimates, strength)
         terms = noise**2 + 2 * strength * sizes - inner * (2 * estimates - inner)
         mean = terms @ chances
-        moments = np.stack([mean, terms**2 @ chances - mean**2], axis=-1)
+        centred = terms - mean[..., None]
+        moments = np.stack([mean, centred**2 @ chances, centred**2 * centred @ chances], axis=-1)
         return cls(penalty.centres, spacings.ravel() * errors, moments)
 
     def __call__(self, deviances: Floats, truths: Floats) -> Floats:
@@ -45,7 +46,10 @@ class Standardiser:
         knots, every = places.astype(np.intp), np.arange(truths.shape[1])
         left, right = self.moments[every, knots], self.moments[every, knots + 1]
         moments = (left + (places - knots)[..., None] * (right - left)).sum(axis=1)
-        mean, variance = np.maximum(moments, 1e-6).T[..., None]
-        tails = gammaincc(mean**2 / variance, deviances * mean / variance)
+        mean, variance, third = np.maximum(moments, 1e-6).T[..., None]
+        scale = third / (2 * variance)
+        shape, origin = variance / scale**2, variance / scale - mean
+        tails = gammaincc(shape, np.maximum(deviances + origin, 0) / scale)
+        tails = np.minimum(tails / gammaincc(shape, np.maximum(origin, 0) / scale), 1)
         # Where a tail rounds to 0 or 1, the small last term keeps the map increasing.
         return chdtri(len(every), np.maximum(tails, 1e-300)) + 0.01 * deviances

@@ -5,17 +5,18 @@ boundary:  for each axis, the larger contour at the ellipsoid's two ends is alph
 """
 
 from collections.abc import Callable
+from functools import cache
 from itertools import count
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import chdtr, gammaincinv
+from scipy.stats.qmc import Sobol
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.errors import UnsupportedModelError
 from pymc_sparsevb.possibilistic.contour import Contour, cut_ends
 from pymc_sparsevb.possibilistic.families import (
-    REFERENCE_DRAWS,
     Dirichlet,
     Family,
     Gaussian,
@@ -31,7 +32,7 @@ PUBLISHED_DRAWS, PUBLISHED_SIMULATIONS, PUBLISHED_CHANGE = 200, 200, 0.005
 def match_mass(family: Family, contour: Contour, alpha: float, rng: np.random.Generator) -> Family:
     """The root of Algorithm 1's equation, on a contour that has been estimated once."""
     if isinstance(family, Dirichlet):
-        uniforms = rng.uniform(size=(REFERENCE_DRAWS // 2, len(family.counts)))
+        uniforms = Sobol(len(family.counts), seed=rng).random(4096)
 
         def mass(xi: float) -> float:
             draws = gammaincinv(xi * family.counts, uniforms) + 1e-300
@@ -46,7 +47,12 @@ def match_mass(family: Family, contour: Contour, alpha: float, rng: np.random.Ge
         def mass(xi: float) -> float:
             return float(chdtr(dimension, (ends / xi) ** 2).mean())
 
-    log_xi = brentq(lambda log_xi: mass(np.exp(log_xi)) - (1 - alpha), -5, 5, xtol=2e-3)
+    @cache
+    def excess(log_xi: float) -> float:
+        return mass(np.exp(log_xi)) - (1 - alpha)
+
+    reach = 0.3 if excess(-0.3) * excess(0.3) < 0 else 6.0
+    log_xi = brentq(excess, -reach, reach, xtol=4e-3)
     return with_xi(family, np.exp(log_xi))
 
 

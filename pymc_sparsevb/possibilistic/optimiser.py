@@ -112,7 +112,7 @@ def _advance(
             slope += gradients[place, j] * search.direction[row, j]
             if sparse:
                 value -= terms.weights[j] * abs(points[place, j] - terms.centres[j])
-        if value > search.best_value[row]:
+        if search.best_value[row] < value < np.inf:
             search.best_value[row] = value
             for j in range(dimension):
                 search.best[row, j] = points[place, j]

@@ -76,8 +76,10 @@ class Problem:
     likelihood: Likelihood
     penalty: Penalty
     start: Floats
-    transformed: Flags  # the coordinates that are logs or logits, for which 20 is very far
+    transformed: Flags  # the coordinates that are logs or logits, for which 15 is very far
     names: list[str]  # of each coordinate's variable
+    # For a smoothed bootstrap, samples that together stand for the distribution being resampled.
+    population: Floats | None = None
 
     @property
     def dimension(self) -> int:
@@ -95,14 +97,14 @@ class Problem:
                 values += self.penalty.smooth(points)[0]
             if self.sparse:
                 values -= self.penalty.kinked(points)
-        return np.where(np.isnan(values), -np.inf, values)
+        return np.where(np.isfinite(values), values, -np.inf)
 
     def log_likelihood(self, points: Floats, data: Data, rows: Indices | None = None) -> Floats:
         values = np.empty(len(points))
         with np.errstate(all="ignore"):
             for part in self._parts(len(points)):
                 values[part] = self.likelihood.value(points[part], _take(data, rows, part))
-        return np.where(np.isnan(values), -np.inf, values)
+        return np.where(np.isfinite(values), values, -np.inf)
 
     def objective(self, data: Data) -> Objective:
         """All but the penalty's kinked term, which the optimiser handles itself."""

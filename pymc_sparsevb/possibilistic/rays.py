@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Floats
 
-FARTHEST = 1e4  # in lengths of a direction
+FARTHEST = 1e3  # in lengths of a direction
 TOLERANCE = 1e-4
 
 
@@ -15,6 +15,21 @@ def random_directions(count: int, dimension: int, rng: np.random.Generator) -> F
     half = rng.standard_normal(((count + 1) // 2, dimension))
     half /= np.linalg.norm(half, axis=1, keepdims=True)
     return np.stack([half, -half], axis=1).reshape(-1, dimension)[:count]
+
+
+def value_at(
+    function: Callable[[Floats], Floats], centre: Floats, directions: Floats, lengths: Floats
+) -> Floats:
+    """A function at the ends of rays. Along an endless one, it either settles or is infinite."""
+    near, far, farther = (
+        function(centre + np.minimum(lengths, most)[:, None] * directions)
+        for most in (0.0, FARTHEST, 10 * FARTHEST)
+    )
+    with np.errstate(invalid="ignore"):
+        growing = np.abs(farther - far) > 0.01 * np.abs(far - near)
+        return np.where(
+            growing, np.sign(farther - far) * np.inf, np.where(np.isnan(farther), far, farther)
+        )
 
 
 def cross(

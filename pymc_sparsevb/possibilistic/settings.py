@@ -8,7 +8,7 @@ from pymc_sparsevb.errors import quoted
 CHOICES: dict[str, tuple[str | None, ...]] = {
     "method": ("stitched", "mass", "boundary"),
     "penalty": (None, "prior"),
-    "resample": ("model", "bootstrap"),
+    "resample": ("model", "bootstrap", "smoothed"),
     "censoring": (None, "fixed", "random"),
     "scale": ("unconstrained", "declared"),
     "family": ("gaussian", "dirichlet"),
@@ -44,5 +44,5 @@ class Settings:
             )
         if self.family == "dirichlet" and self.method != "mass":
             raise ValueError('family="dirichlet" has no axes, so it needs method="mass".')
-        if self.censoring is not None and self.resample == "bootstrap":
+        if self.censoring is not None and self.resample != "model":
             raise ValueError("The bootstrap keeps each row's own limit, so leave censoring out.")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pymc_sparsevb.arrays import Floats, in_pieces
+from pymc_sparsevb.errors import UnsupportedModelError
 from pymc_sparsevb.possibilistic.levels import move_to_level
 from pymc_sparsevb.possibilistic.rays import cross, random_directions
 from pymc_sparsevb.possibilistic.statistic import REFIT_TOLERANCE, TIE, TIGHT_TOLERANCE, Statistic
@@ -53,6 +54,11 @@ def simulate(
     for done, block in enumerate(workshop.map(run, tasks, workshop.rng.spawn(len(tasks)))):
         values[tasks[done]] = block
         workshop.report("Refitting simulated data", done + 1, len(tasks))
+    if np.isinf(values).mean() > 0.2:
+        raise UnsupportedModelError(
+            "Data that were simulated from the model are impossible under its own likelihood. See "
+            "that a CustomDist's `random` and `logp` describe the same distribution."
+        )
     return values
 
 

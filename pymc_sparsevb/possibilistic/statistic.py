@@ -47,6 +47,11 @@ class Statistic:
         if self.interest is None:
             return estimate.root
         jacobian = self.interest.jacobian(estimate.point[None], estimate.root)[0]
+        if estimate.unattained.any():
+            # The slope says nothing at a bound.
+            ends = [self.interest.function(estimate.point + s * estimate.root.T) for s in (1, -1)]
+            forward, backward = (end.T - self.centre[:, None] for end in ends)
+            jacobian = np.where(np.abs(forward) > np.abs(backward), forward, -backward)
         return np.linalg.qr(jacobian.T, mode="r").T
 
     @property
@@ -63,33 +68,44 @@ class Statistic:
         if self.interest is None:
             return self.peak.deviance(points), self.peak.within_limits(points)
         peak, interest, estimate = self.peak, self.interest, self.peak.estimate
-        tiled = np.tile(estimate.point, (len(points), 1))
-        if interest.coordinates is None:
-            starts = [move_to_level(interest, tiled, points, estimate.root)]
-        else:
-            tiled[:, interest.coordinates] = points
-            tiled = peak.within_limits(tiled)
-            moved = move_to_level(
-                interest, tiled * 0 + estimate.point, interest.function(tiled), estimate.root
-            )
-            starts = [peak.within_limits(moved), tiled]
-        anchors = np.concatenate(starts)
-        factors = np.broadcast_to(estimate.root, (len(anchors), *estimate.root.shape))
-        optimum = self._search(
-            peak.data, anchors, factors, np.arange(len(anchors)), TIGHT_TOLERANCE, interest
-        )
-        values = optimum.values.reshape(len(starts), -1)
-        best = values.argmax(axis=0) * len(points) + np.arange(len(points))
-        return np.maximum(2 * (peak.height - values.max(axis=0)), 0.0), optimum.points[best]
+        starts = np.tile(estimate.point, (len(points), 1))
+        if (own := interest.coordinates) is not None:
+            points = np.clip(points, estimate.lower[own], estimate.upper[own])
+        anchors = peak.within_limits(move_to_level(interest, starts, points, estimate.root))
+        if own is not None:
+            # Far out, the nuisance values that a straight line predicts can be absurd.
+            starts[:, own] = points
+            absurd = peak.deviance(anchors) > peak.deviance(starts)
+            anchors[absurd] = starts[absurd]
+        optimum = self.refit(anchors, peak.data, np.arange(len(points)), interest)
+        return np.maximum(2 * (peak.height - optimum.values), 0.0), optimum.points
 
     def observe(self, points: Floats) -> tuple[Floats, Floats]:
         """The real data's statistic at each point, and the truth from which to simulate for it."""
         deviances, truths = self.best_given(points)
         if self.peak.problem.likelihood.traits.resampled:
-            return deviances, np.tile(self.peak.estimate.point, (len(points), 1))
+            return deviances, np.tile(self.resampled_truth, (len(points), 1))
         if self.shift is not None:
             truths = self.shifted(truths, self.shift)
         return self.standardise(deviances[:, None], truths)[:, 0], truths
+
+    @cached_property
+    def resampled_truth(self) -> Floats:
+        """What minimises the risk under the distribution that the bootstrap draws from."""
+        problem, estimate = self.peak.problem, self.peak.estimate
+        if problem.population is None:
+            return estimate.point
+        objective = problem.objective(problem.likelihood.summarise(problem.population))
+        members = np.arange(problem.population.shape[1])
+
+        def average(points: Floats, rows: Indices) -> tuple[Floats, Floats]:
+            values, gradients = objective(np.repeat(points, len(members), axis=0), members)
+            return values.mean(keepdims=True), gradients.mean(axis=0, keepdims=True)
+
+        metrics, start = metric_of(problem, estimate.root[None]), estimate.point[None]
+        return maximise(
+            average, start, metrics, members[:1], 1e-6, self.peak.reach, problem.penalty
+        ).points[0]
 
     def shifted(self, truths: Floats, shifts: Floats) -> Floats:
         """The truths with other nuisance values, where those are possible."""

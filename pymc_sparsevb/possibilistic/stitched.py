@@ -62,7 +62,13 @@ class Stitched:
 
     def places(self, points: Floats, roots: Floats) -> Floats:
         """Coordinates in which the distance from the centre is the root deviance."""
-        offsets = (points - self.statistic.centre) @ self._inverse_root.T
+        statistic = self.statistic
+        offsets = (points - statistic.centre) @ self._inverse_root.T
+        if statistic.peak.estimate.unattained.any() and points.shape[1] > 1:
+            # A long way along a plateau counts for little, so each axis is measured on its own.
+            along = statistic.centre + offsets[..., None] * statistic.root.T
+            deviances = statistic.best_given(along.reshape(-1, points.shape[1]))[0]
+            return np.sign(offsets) * np.sqrt(np.minimum(deviances, 50)).reshape(offsets.shape)
         return offsets * (roots / (np.linalg.norm(offsets, axis=1) + 1e-300))[:, None]
 
     @cached_property

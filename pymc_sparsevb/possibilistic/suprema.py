@@ -13,9 +13,10 @@ from scipy.special import ndtr
 
 from pymc_sparsevb.arrays import Floats, Indices, in_pieces
 from pymc_sparsevb.possibilistic.contour import Contour, cut_ends, line
+from pymc_sparsevb.possibilistic.estimate import far_peaks
 from pymc_sparsevb.possibilistic.levels import Quantity, maximise_on_level, move_to_level
 from pymc_sparsevb.possibilistic.problem import differences
-from pymc_sparsevb.possibilistic.rays import FARTHEST, cross, random_directions
+from pymc_sparsevb.possibilistic.rays import FARTHEST, cross, random_directions, value_at
 from pymc_sparsevb.possibilistic.surface import radius_of
 
 Function = Callable[[Floats], Floats]
@@ -48,7 +49,15 @@ class Explorer:
         radii = radius_of(ndtr(np.linspace(2.5, -3.5, CLOUD)), dimension)
         lengths = cross(self.contour.radius, self.centre, directions, radii)
         lengths = np.where(np.isfinite(lengths), lengths, np.geomspace(1, FARTHEST, CLOUD))
-        return np.vstack([self.centre, self.centre + lengths[:, None] * directions])
+        rays = self.centre + lengths[:, None] * directions
+        return np.vstack([self.centre, rays, *self._other_peaks()])
+
+    def _other_peaks(self) -> list[Floats]:
+        """Rays from the centre can't see a part of the cut that lies behind a valley."""
+        statistic = self.contour.statistic
+        if not statistic.restarts or statistic.interest is not None:
+            return []
+        return [far_peaks(statistic.peak, np.random.default_rng(0))]
 
     @cached_property
     def heights(self) -> Floats:
@@ -102,8 +111,11 @@ class Explorer:
             return float(max(best, *self._at_bounds(quantity, lower, upper, allowed)))
         if len(self.centre) > 1 and (lower < upper).any():
             for start in starts:
-                point = self._minimise(self._deviance, quantity.function, lower, upper, start)
+                point = self._minimise(self._deviance, quantity.function, lower, upper, start)[0]
                 best = max(best, self.contour(point)[0] * allowed(quantity.function(point))[0])
+        if len(self.centre) > 1 and scores.any():
+            start = self.cloud[scores.argmax()]
+            best = max(best, self._roam(start, lambda points: allowed(quantity.function(points))))
         return float(best)
 
     def largest(self, function: Function, levels: Floats) -> Floats:
@@ -112,21 +124,21 @@ class Explorer:
         values = np.where(np.isnan(values), -np.inf, values)
         scores = np.where(self.heights >= levels[:, None], values, -np.inf)
         if dimension == 1:
-            directions = np.repeat([-self.root[0], self.root[0]], len(levels), axis=0)
-            inner = np.full(len(levels), -np.inf)
-        else:
-            points = [
-                self._top_of_cut(function, level, row)
-                for level, row in zip(levels, scores, strict=True)
-            ]
-            offsets = np.array(points) - self.centre
-            inside = self.contour(np.array(points)) >= levels * (1 - 1e-3)
-            inner = np.where(inside, function(np.array(points)), -np.inf)
-            lengths = np.linalg.norm(np.linalg.solve(self.root, offsets.T), axis=0)
-            directions = offsets / np.maximum(lengths, 1e-9)[:, None]
-        lengths = cut_ends(self.contour, directions, np.resize(levels, len(directions)))
-        ends = self._limits(function, directions, lengths).reshape(-1, len(levels))
-        return np.maximum.accumulate(np.fmax.reduce([scores.max(axis=1), inner, *ends]))
+            return np.fmax.reduce([scores.max(axis=1), *self.at_ends(function, levels)])
+        tops = [self._top_of_cut(function, *pair) for pair in zip(levels, scores, strict=True)]
+        offsets, inner = np.array([point for point, _ in tops]) - self.centre, [v for _, v in tops]
+        # The ray through each optimum ends on the contour itself, with any jumps.
+        lengths = np.linalg.norm(np.linalg.solve(self.root, offsets.T), axis=0)
+        directions = offsets / np.maximum(lengths, 1e-9)[:, None]
+        lengths = cut_ends(self.contour, directions, levels)
+        ends = value_at(function, self.centre, directions, lengths)
+        return np.maximum.accumulate(np.fmax.reduce([scores.max(axis=1), inner, ends]))
+
+    def at_ends(self, function: Function, levels: Floats) -> Floats:
+        """In one dimension: the function at the two ends of each cut."""
+        directions = np.repeat([-self.root[0], self.root[0]], len(levels), axis=0)
+        lengths = cut_ends(self.contour, directions, np.tile(levels, 2))
+        return value_at(function, self.centre, directions, lengths).reshape(2, -1)
 
     def upper_expectation(self, loss: Function) -> float:
         """The integral over s of the largest loss in the cut at s."""
@@ -136,24 +148,30 @@ class Explorer:
         weights = weights * np.exp(-(radii**2) / 2)
         return float(self.largest(loss, 2 * ndtr(-radii)) @ weights / weights.sum())
 
-    def _limits(self, function: Function, directions: Floats, lengths: Floats) -> Floats:
-        """The function at the rays' ends. Along an endless ray, it settles or is infinite."""
-        far, farther = (
-            function(self.centre + np.minimum(lengths, most)[:, None] * directions)
-            for most in (FARTHEST, 100 * FARTHEST)
-        )
-        with np.errstate(invalid="ignore"):
-            growing = farther - far > 0.01 * np.abs(far - function(self.centre[None]))
-        return np.where(growing, np.inf, np.fmax(far, farther))
-
-    def _top_of_cut(self, function: Function, level: float, scores: Floats) -> Floats:
-        def column(points: Floats) -> Floats:
-            return self.contour.radius(points)[:, None]
-
-        start = self.cloud[scores.argmax()] if np.isfinite(scores).any() else self.centre
+    def _top_of_cut(self, function: Function, level: float, scores: Floats) -> tuple[Floats, float]:
+        """The best point and its value, which is infinite if search after search keeps gaining."""
         scale = self.spread(lambda points: function(points)[:, None])[0]
         bounds = np.array([-np.inf]), radius_of(np.array([level]), len(self.centre))
-        return self._minimise(lambda points: -function(points) / scale, column, *bounds, start)[0]
+        best = self.cloud[scores.argmax() if np.isfinite(scores).any() else 0]
+        if self._has_pole(function, level, scores):
+            return best, np.inf
+        value = function(best[None])[0]
+        for _ in range(4):
+            point, converged = self._minimise(
+                lambda points: -function(points) / scale,
+                lambda points: self.contour.radius(points)[:, None],
+                *bounds,
+                best,
+            )
+            # A search that failed may have ended outside the cut.
+            way = best + np.append(1, np.geomspace(0.999, 1e-4, 30))[:, None] * (point - best)
+            point = way[(self.contour.radius(way) <= bounds[1] + 1e-3).argmax()]
+            gain = function(point[None])[0] - value
+            if gain > 0:
+                best, value = point, value + gain
+            if not gain > 0.01 * scale or (converged and gain < 100 * scale):
+                return best, value if self.contour(best[None])[0] > 0.99 * level else -np.inf
+        return best, np.inf
 
     def _at_bounds(
         self, quantity: Quantity, lower: Floats, upper: Floats, allowed: Function
@@ -171,9 +189,33 @@ class Explorer:
     def spread(self, function: Function) -> Floats:
         """How much each of a function's values changes over a standard error."""
         steps = self.centre + np.concatenate([self.root.T, -self.root.T])
-        changes = np.nan_to_num(function(steps) - function(self.centre[None]), posinf=0, neginf=0)
-        spread = np.abs(changes).max(axis=0)
+        changes = np.abs(np.nan_to_num(function(steps) - function(self.centre[None])))
+        # One side may be near a pole, or else on a plateau.
+        side = np.max if self.contour.statistic.peak.estimate.unattained.any() else np.min
+        spread = side(changes.reshape(2, len(self.centre), -1), axis=0).max(axis=0)
         return np.where(spread > 0, spread, 1.0)
+
+    def _roam(self, start: Floats, allowed: Callable[[Floats], Floats]) -> float:
+        """A search without derivatives, for where the set's edge or the contour is rough."""
+        best, rng = 0.0, np.random.default_rng(0)
+        for distance in np.geomspace(0.7, 0.01, 8):
+            points = start + distance * rng.standard_normal((60, len(start))) @ self.root.T
+            points = np.vstack([start, points[allowed(points)]])
+            heights = self.contour(points)
+            start, best = points[heights.argmax()], heights.max()
+        return float(best)
+
+    def _has_pole(self, function: Function, level: float, scores: Floats) -> bool:
+        """Whether the function blows up between its extremes in the cut, as a ratio can."""
+        inside = np.flatnonzero(np.isfinite(scores))
+        if len(inside) < 2:
+            return False
+        ends = self.cloud[inside[[scores[inside].argmin(), scores[inside].argmax()]]]
+        for _ in range(8):
+            way = np.linspace(*ends, 9)
+            jumps = np.abs(np.diff(function(way)))
+            ends = way[jumps.argmax() :][:2]
+        return bool(jumps.max() > 100 * np.ptp(scores[inside]) and self.contour(ends)[0] >= level)
 
     def _nearest(self, quantity: Quantity, targets: Floats) -> Floats:
         spread = self.spread(quantity.function)
@@ -198,7 +240,7 @@ class Explorer:
 
     def _minimise(
         self, function: Function, bounded: Function, lower: Floats, upper: Floats, start: Floats
-    ) -> Floats:
+    ) -> tuple[Floats, bool]:
         """By SciPy's SLSQP, in standard errors, subject to lower <= bounded(point) <= upper."""
         spread, equal = self.spread(bounded), lower == upper
 
@@ -230,4 +272,4 @@ class Explorer:
             options=options,
             **wrap(function),
         )
-        return (start + self.root @ found.x)[None]
+        return (start + self.root @ found.x)[None], bool(found.success)

@@ -51,14 +51,12 @@ class Varying:
 
 def batch_node(node: Apply, inputs: list[Any]) -> tuple[Call | list[Any], float]:
     """The node's function and its cost, or its outputs where they are among its inputs."""
-    op = getattr(node.op, "core_op", node.op)
+    op = node.op
     if isinstance(op, Elemwise):
         return _elementwise(node, inputs)
     if isinstance(op, RandomVariable):
         return _draw(node, inputs), SPECIAL
-    rule = MATRIX_RULES.get(type(op).__name__)
-    if op is node.op and rule is None:
-        rule = _reduce if isinstance(op, CAReduce) else RULES.get(type(op).__name__)
+    rule = _reduce if isinstance(op, CAReduce) else RULES.get(type(op).__name__)
     if rule is not None and (call := rule(node, inputs)) is not None:
         return call, 0.0 if isinstance(op, DimShuffle) else ARITHMETIC
     return _loop(node, inputs), LOOPED
@@ -68,7 +66,7 @@ def with_batch_axis(value: Any) -> Array:
     return value.example if isinstance(value, Varying) else np.asarray(value)[..., None]
 
 
-def _bind(function: Call, inputs: Sequence[Any], constant: Call = with_batch_axis) -> Call:
+def bind(function: Call, inputs: Sequence[Any], constant: Call = with_batch_axis) -> Call:
     """`function`, which takes all the inputs, as a function of the varying ones."""
     places = [k for k, value in enumerate(inputs) if isinstance(value, Varying)]
     if len(places) == len(inputs):
@@ -96,14 +94,20 @@ def _elementwise(node: Apply, inputs: list[Any]) -> tuple[Call | list[Any], floa
         return _switch(inputs, dtype), ARITHMETIC
     function = numpy_function(node.op.scalar_op)
     if dtype.kind == "b" or name == "Cast":
-        return _bind(lambda *arrays: function(*arrays).astype(dtype, copy=False), inputs), 0.2
+        return bind(lambda *arrays: function(*arrays).astype(dtype, copy=False), inputs), 0.2
 
     def apply(*arrays: Array) -> Array:
         return function(*[array.astype(dtype, copy=False) for array in arrays])
 
-    cost = ELEMENTARY if name in ("Exp", "Log", "Log1p", "Expm1", "Sqrt", "Tanh") else SPECIAL
+    cost = (
+        ELEMENTARY
+        if name in ("Exp", "Log", "Log1p", "Expm1", "Sqrt", "Softplus", "Composite")
+        else SPECIAL
+    )
     cheap = ("Add", "Sub", "Mul", "TrueDiv", "Neg", "Sqr", "Abs", "Sign", "Second", "Reciprocal")
-    bound = _bind(apply, inputs, lambda value: with_batch_axis(value).astype(dtype))
+    if isinstance(function, np.vectorize):
+        cost = LOOPED
+    bound = bind(apply, inputs, lambda value: with_batch_axis(value).astype(dtype))
     return bound, ARITHMETIC if name in cheap else cost
 
 
@@ -126,7 +130,7 @@ def _switch(inputs: list[Any], dtype: np.dtype) -> Call | list[Any]:
             dtype,
         ):
             return [taken]
-    return _bind(switch, inputs)
+    return bind(switch, inputs)
 
 
 def _draw(node: Apply, inputs: list[Any]) -> Call:
@@ -141,19 +145,36 @@ def _draw(node: Apply, inputs: list[Any]) -> Call:
         padding = (1,) * (len(size) + core + 1 - array.ndim)
         return np.moveaxis(array.reshape(padding + array.shape), -1, 0)
 
-    arrange = _bind(lambda *arrays: list(map(leading, arrays, cores)), parameters)
+    sample = SAMPLERS.get(op.name, op.rng_fn)
+    arrange = bind(lambda *arrays: list(map(leading, arrays, cores)), parameters)
 
     def draw(state: tuple[np.random.Generator, int], *varying: Array) -> Array:
-        draws = op.rng_fn(state[0], *arrange(*varying), (state[1], *size))
+        draws = sample(state[0], *arrange(*varying), (state[1], *size))
         return np.ascontiguousarray(np.moveaxis(np.asarray(draws, op.dtype), 0, -1))
 
     return draw
 
 
+def _categorical(rng: np.random.Generator, chances: Array, size: tuple[int, ...]) -> Array:
+    uniforms, total = rng.random(size), np.zeros(())
+    draws = np.zeros(size, np.int64)
+    for category in range(chances.shape[-1] - 1):
+        total = total + chances[..., category]
+        draws += uniforms >= total
+    return draws
+
+
+# PyTensor's own samplers for these loop in Python.
+SAMPLERS: dict[str, Call] = {
+    "categorical": _categorical,
+    "multinomial": lambda rng, trials, chances, size: rng.multinomial(trials, chances, size),
+}
+
+
 def _loop(node: Apply, inputs: list[Any]) -> Call:
     generators = [k for k, v in enumerate(node.inputs) if isinstance(v.type, RandomType)]
     tensors = [k for k, v in enumerate(node.outputs) if not isinstance(v.type, RandomType)]
-    arrange = _bind(lambda *values: list(values), inputs, lambda value: value)
+    arrange = bind(lambda *values: list(values), inputs, lambda value: value)
     dtypes = [v.type.dtype for v, x in zip(node.inputs, inputs, strict=True) if type(x) is Varying]
 
     def run(rng: Any, varying: Sequence[Array], member: int) -> list[Array]:
@@ -209,7 +230,7 @@ def _reduce(node: Apply, inputs: list[Any]) -> Call | None:
 def _along_axes(function: Call) -> Call:
     def rule(node: Apply, inputs: list[Any]) -> Call:
         axes = _axes(node, next(value for value in inputs if isinstance(value, Varying)))
-        return _bind(lambda *arrays: function(*arrays, axis=axes), inputs)
+        return bind(lambda *arrays: function(*arrays, axis=axes), inputs)
 
     return rule
 
@@ -224,13 +245,13 @@ def _accumulate(node: Apply, inputs: list[Any]) -> Call | None:
 
 
 def _make_vector(node: Apply, inputs: list[Any]) -> Call:
-    return _bind(lambda *arrays: np.stack(_same_batch(arrays)), inputs)
+    return bind(lambda *arrays: np.stack(_same_batch(arrays)), inputs)
 
 
 def _join(node: Apply, inputs: list[Any]) -> Call:
     axis, pieces = join_arguments(node.op, inputs)
     axis %= node.outputs[0].type.ndim
-    return _bind(lambda *arrays: np.concatenate(_same_batch(arrays), axis), pieces)
+    return bind(lambda *arrays: np.concatenate(_same_batch(arrays), axis), pieces)
 
 
 def _picks_entries(node: Apply, indices: Sequence[Any], ndim: int) -> bool:
@@ -246,11 +267,14 @@ def _rearrange(node: Apply, inputs: list[Any]) -> Call | None:
     if any(isinstance(value, Varying) for value in others):
         if not _picks_entries(node, others, node.inputs[0].type.ndim):
             return None
-        return _bind(lambda array, *indices: array[*indices, np.arange(array.shape[-1])], inputs)
+        return bind(lambda array, *indices: array[*indices, np.arange(array.shape[-1])], inputs)
     # Running the operation on the entries' numbers shows where each one goes.
     size = prod(source.shape)
     numbers = run_node(node, [np.arange(size).reshape(source.shape), *others])
     places = [np.array(each, np.intp) for each in numbers]
+
+    if len(places) == 1 and np.array_equal(places[0].ravel(), np.arange(size)):
+        return lambda array: array.reshape(*places[0].shape, array.shape[-1])
 
     def gather(array: Array) -> Any:
         results = [array.reshape(size, array.shape[-1]).take(each, axis=0) for each in places]
@@ -272,12 +296,12 @@ def _assign(node: Apply, inputs: list[Any]) -> Call | None:
             sums = np.bincount(places.ravel(), weights, prod(shape) * size)
             return target + sums.reshape(*shape, size)
 
-        return _bind(add, inputs)
+        return bind(add, inputs)
     if any(isinstance(index, Varying) for index in indices):
         return None
     dtype = node.outputs[0].type.dtype
     # Indices count from the first axis, so the operation itself carries the batch along.
-    return _bind(
+    return bind(
         lambda target, values: run_node(
             node, [*_same_batch([target.astype(dtype), values]), *indices]
         )[0],
@@ -295,31 +319,28 @@ def _multiply(node: Apply, inputs: list[Any]) -> Call | None:
     if not isinstance(right, Varying) and np.ndim(right) == 2:
         transposed = np.asarray(right, float).T
         return lambda array: transposed @ array
-    return _bind(linalg.multiply, inputs)
+    return bind(linalg.multiply, inputs)
 
 
 def _cholesky(node: Apply, inputs: list[Any]) -> Call | None:
-    return linalg.cholesky if getattr(node.op, "core_op", node.op).lower else None
+    return linalg.cholesky if node.op.lower else None
 
 
 def _solve_triangular(node: Apply, inputs: list[Any]) -> Call | None:
-    op = getattr(node.op, "core_op", node.op)
+    op = node.op
     solve = linalg.solve_lower if op.lower else linalg.solve_upper
     if op.unit_diagonal:
         return None
     if op.b_ndim == 2:
-        return _bind(solve, inputs)
-    return _bind(lambda matrix, vector: solve(matrix, vector[..., None, :])[..., 0, :], inputs)
+        return bind(solve, inputs)
+    return bind(lambda matrix, vector: solve(matrix, vector[..., None, :])[..., 0, :], inputs)
 
 
-# These also serve for a Blockwise of the operation.
-MATRIX_RULES: dict[str, Callable[[Apply, list[Any]], Call | None]] = {
+RULES: dict[str, Callable[[Apply, list[Any]], Call | None]] = {
     "Dot": _multiply,
+    "BatchedDot": _multiply,
     "Cholesky": _cholesky,
     "SolveTriangular": _solve_triangular,
-    "ExtractDiag": _rearrange,
-}
-RULES: dict[str, Callable[[Apply, list[Any]], Call | None]] = {
     "DimShuffle": _shuffle,
     "MakeVector": _make_vector,
     "Join": _join,

@@ -12,6 +12,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.ifelse import IfElse
+from pytensor.scalar import Composite
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.utils import import_func_from_string
@@ -120,9 +121,9 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Mul": _fold(np.multiply),
     "Cast": np.asarray,
     "Identity": np.asarray,
-    "Clip": np.clip,
+    "Clip": lambda x, low, high: np.where(x < low, low, np.minimum(x, high)),
     "Second": lambda like, value: np.broadcast_arrays(like, value)[1],
-    "Softplus": lambda value: np.logaddexp(0.0, value),
+    "Softplus": lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))),
     "Log1mexp": lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
 }
 
@@ -133,4 +134,19 @@ def numpy_function(scalar_op: Any) -> Callable[..., Array]:
     if specification := getattr(scalar_op, "nfunc_spec", None):
         module, _, name = specification[0].rpartition(".")
         return getattr(scipy.special if module == "scipy.special" else np, name)
+    if isinstance(scalar_op, Composite) and len(scalar_op.outputs) == 1:
+        return _composition(scalar_op)
     return np.vectorize(scalar_op.impl)
+
+
+def _composition(scalar_op: Composite) -> Callable[..., Array]:
+    steps = [(node, numpy_function(node.op)) for node in toposort(scalar_op.outputs)]
+
+    def run(*arrays: Array) -> Array:
+        values = dict(zip(scalar_op.inputs, arrays, strict=True))
+        for node, function in steps:
+            inputs = [v.data if hasattr(v, "data") else values[v] for v in node.inputs]
+            values[node.outputs[0]] = function(*inputs)
+        return values[scalar_op.outputs[0]]
+
+    return run

@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 import pymc as pm
 
+from pymc_sparsevb.errors import entry_label
 from pymc_sparsevb.reading.design import Design
 from pymc_sparsevb.reading.priors import FreeVariable, Priors, locate
 
@@ -46,11 +47,9 @@ def _coordinates(model: pm.Model, variables: list[FreeVariable]) -> list[Label |
 
 
 def _entry_name(model: pm.Model, variable: FreeVariable, number: int) -> str:
-    if not variable.shape:
-        return variable.name
     place = np.unravel_index(number - variable.start, variable.shape)
     axes = zip(_axis_labels(model, variable), place, strict=True)
-    return f"{variable.name}[{', '.join(str(axis[k] if axis else k) for axis, k in axes)}]"
+    return entry_label(variable.name, [axis[k] if axis else k for axis, k in axes])
 
 
 def _plain(coordinate: object) -> Label:

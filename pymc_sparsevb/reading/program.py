@@ -14,8 +14,14 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.random.type import RandomType
 
 from pymc_sparsevb.arrays import Array
-from pymc_sparsevb.reading.batching import Call, Varying, batch_node, with_batch_axis
-from pymc_sparsevb.reading.evaluate import propagate, run_node
+from pymc_sparsevb.reading.batching import (
+    Call,
+    Varying,
+    batch_node,
+    with_batch_axis,
+)
+from pymc_sparsevb.reading.evaluate import Values, propagate, run_node
+from pymc_sparsevb.reading.nesting import batch_nested
 
 EXAMPLE_SEED = 0
 
@@ -43,8 +49,10 @@ class Program:
     def cost(self) -> float:
         return sum(step.cost for step in self.steps)
 
-    def __call__(self, *arrays: Array, rng: np.random.Generator | None = None) -> list[Array]:
-        size = max(array.shape[-1] for array in arrays)
+    def __call__(
+        self, *arrays: Array, rng: np.random.Generator | None = None, size: int = 0
+    ) -> list[Array]:
+        size = size or max(array.shape[-1] for array in arrays)
         slots: dict[int, Any] = {0: (rng, size), **dict(zip(self.inputs, arrays, strict=True))}
         with np.errstate(all="ignore"):
             for step, spent in zip(self.steps, self.spent, strict=True):
@@ -81,7 +89,9 @@ class Program:
         )
 
 
-def compile_program(examples: dict[Variable, Array], outputs: Sequence[Variable]) -> Program:
+def compile_program(
+    examples: dict[Variable, Array], outputs: Sequence[Variable], constants: Values | None = None
+) -> Program:
     """A program from the keys of `examples`, whose values give the shapes, to the outputs.
 
     All that doesn't depend on an input is worked out now, with `pm.Data` at its current value.
@@ -102,17 +112,22 @@ def compile_program(examples: dict[Variable, Array], outputs: Sequence[Variable]
         return made
 
     def apply(node: Apply, inputs: list[Any]) -> Sequence[Any]:
+        if type(getattr(node.op, "scalar_op", None)).__name__ == "Second":
+            # Only the first input's shape matters.
+            inputs = [np.broadcast_to(0.0, np.shape(with_batch_axis(inputs[0]))[:-1]), inputs[1]]
         varying = [value for value in inputs if isinstance(value, Varying)]
         is_random = any(isinstance(variable.type, RandomType) for variable in node.inputs)
         if not varying and not is_random:
             return run_node(node, inputs)
         if type(node.op).__name__ in ("Shape", "Shape_i"):
             return run_node(node, [np.empty(varying[0].shape, [])])
-        call, cost = batch_node(node, inputs)
+        tensors = [not isinstance(output.type, RandomType) for output in node.outputs]
+        if not any(tensors):
+            return [None] * len(tensors)
+        call, cost = batch_nested(node, inputs, compile_program) or batch_node(node, inputs)
         if isinstance(call, list):
             return call
         slots = [0] * is_random + [value.slot for value in varying]
-        tensors = [not isinstance(output.type, RandomType) for output in node.outputs]
         made = iter(record(call, slots, sum(tensors), cost))
         return [next(made) if is_tensor else None for is_tensor in tensors]
 
@@ -120,7 +135,7 @@ def compile_program(examples: dict[Variable, Array], outputs: Sequence[Variable]
     inputs = tuple(value.slot for value in values.values())
     results = [
         result if isinstance(result, Varying) else record(_constant(result), [], 1, 0.0)[0]
-        for result in propagate(outputs, dict(values), apply, _own_copy)
+        for result in propagate(outputs, values | (constants or {}), apply, _own_copy)
     ]
     width = max(prod(np.shape(example)) for example in examples_in_slots[1:])
     return _assemble(steps, inputs, tuple(result.slot for result in results), width)

@@ -1,5 +1,6 @@
 """Fits of one model, side by side."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
@@ -15,6 +16,7 @@ from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.results.access import count_draws, effect_draws, get_selection, own_selection
 from pymc_sparsevb.results.diagnostics import effective_sample_size
 from pymc_sparsevb.results.groups import coefficient_index
+from pymc_sparsevb.results.parameters import parameter_tables
 
 STATISTICS = ["pip", "mean", "sd"]
 # Gaps too small to matter: in probability, and in the larger of the two fits' sds.
@@ -48,8 +50,14 @@ class Comparison:
     table: pd.DataFrame
     disagreements: pd.DataFrame
 
+    @property
+    def has_selection(self) -> bool:
+        return "size" in self.summary
+
     def leading(self, n: int = SHOWN_ROWS) -> pd.DataFrame:
         """The rows of ``table`` that are likeliest to be included, above all in the reference."""
+        if not self.has_selection:
+            return self.table.head(n)
         pip, mean, sd = (self.table.xs(name, axis=1, level=1) for name in STATISTICS)
         strength = (mean.abs() / sd).max(axis=1).fillna(0.0)
         rank = (pip[self.reference] + pip.max(axis=1) / 5).round(2)
@@ -71,6 +79,13 @@ class Comparison:
     def _sections(self) -> list[tuple[str, pd.DataFrame]]:
         pip, mean, sd = (self.leading().xs(name, axis=1, level=1) for name in STATISTICS)
         leading = pd.concat({"pip": pip.round(3), "mean": _tidy(mean, sd.max(axis=1))}, axis=1)
+        title = f"Leading effects ({len(pip)} of {len(self.table)})"
+        if not self.has_selection:
+            leading = pd.concat({"mean": leading["mean"], "sd": sd}, axis=1)
+            title = (
+                f"Parameters ({len(pip)} of {len(self.table)}). The draws of fit_im are from its "
+                "inner approximation, and are no posterior."
+            )
         worst = self.disagreements.drop_duplicates(["fit", "coefficient"])
         verdict = f"Real disagreements: {len(worst)}"
         if worst.empty:
@@ -80,7 +95,7 @@ class Comparison:
         worst = worst.head(SHOWN_ROWS).set_index(["fit", "coefficient", "statistic"])
         return [
             (f"Fits, measured against {self.reference}", self.summary.round(3)),
-            (f"Leading effects ({len(pip)} of {len(self.table)})", leading.rename_axis(index=None)),
+            (title, leading.rename_axis(index=None)),
             (verdict, _tidy(worst, worst["gap"].abs())),
         ]
 
@@ -93,6 +108,8 @@ def compare(
     It compares each coefficient's inclusion probability, and the mean and sd of its effect. A gap
     is real if it is too large for the two fits' Monte Carlo errors, allowing for the number of
     comparisons, and above 0.05 in probability, 0.25 sds in the mean or 20% in the sd.
+
+    With a result of ``fit_im`` among the fits, the rows are the model's parameters.
 
     Parameters
     ----------
@@ -109,15 +126,23 @@ def compare(
         )
     fits = {str(name): idata for name, idata in fits.items()}
     own = {name: own_selection(idata) for name, idata in fits.items()}
+    possibilistic = {name: get_group(idata, "possibility") for name, idata in fits.items()}
+    possibilistic = {name: group for name, group in possibilistic.items() if group is not None}
     like = next((selection for selection in own.values() if selection is not None), None)
     methods = {name: "pm.sample" if s is None else s.attrs["method"] for name, s in own.items()}
+    methods |= {name: f"fit_im, {group.attrs['method']}" for name, group in possibilistic.items()}
     if reference is None:
         exact = [name for name in fits if methods[name] in ("pm.sample", "gibbs")]
         reference = (exact or list(fits))[-1]
     elif (reference := str(reference)) not in fits:
         raise ValueError(f"reference must be one of {quoted(fits)}, not {reference!r}.")
 
-    tables = {name: _statistics(idata, model, like) for name, idata in fits.items()}
+    if possibilistic:
+        tables = parameter_tables(
+            fits, json.loads(next(iter(possibilistic.values())).attrs["variables"])
+        )
+    else:
+        tables = {name: _statistics(idata, model, like) for name, idata in fits.items()}
     if strangers := [
         name for name in fits if not tables[name].index.equals(tables[reference].index)
     ]:
@@ -139,9 +164,10 @@ def compare(
     }
     real = pd.concat(gaps, names=["fit", None]).reset_index(level="fit").query("real")
     real = real.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
+    summary = pd.DataFrame.from_dict(rows, orient="index")
     return Comparison(
         reference,
-        summary=pd.DataFrame.from_dict(rows, orient="index"),
+        summary=summary.drop(columns=["size", "pip_mcse", "pip_gap"]) if possibilistic else summary,
         table=pd.concat(tables, axis=1),
         disagreements=real.drop(columns=["real", "importance"]),
     )

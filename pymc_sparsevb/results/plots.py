@@ -28,13 +28,13 @@ def plot_inclusion(
     """
     selection = get_selection(idata, model)
     pip, labels = selection["pip"].to_numpy(), selection["coefficient"].to_numpy()
-    ax, positions = _axes(ax, (8, 4)), np.arange(len(pip))
+    ax, positions = get_axes(ax, (8, 4)), np.arange(len(pip))
     ax.vlines(positions, 0, pip, linewidth=1.5 if len(pip) < 500 else 0.8)
     ax.plot(positions[pip > 0.1], pip[pip > 0.1], "o", markersize=4, clip_on=False)
     ax.axhline(0.5, color="0.6", linestyle=":", linewidth=1)
     ax.set(ylim=(0, 1.02), ylabel="Inclusion probability")
     if len(pip) <= 25:
-        ax.set_xticks(positions, _short(labels), rotation=45, ha="right", parse_math=False)
+        ax.set_xticks(positions, shorten(labels), rotation=45, ha="right", parse_math=False)
         return ax
 
     # The names stand in a column beside the plot, where they can't collide however dense it is.
@@ -42,7 +42,7 @@ def plot_inclusion(
     likeliest = np.argsort(-pip, kind="stable")[:n_labels]
     named = sorted((j for j in likeliest if pip[j] > 0.1), key=lambda j: (-pip[j].round(2), -j))
     height = 1.0 + 0.075
-    for rank, (j, label) in enumerate(zip(named, _short(labels[named]), strict=True)):
+    for rank, (j, label) in enumerate(zip(named, shorten(labels[named]), strict=True)):
         step = min(0.075, 1 / len(named))
         height = max(min(pip[j], height - step), (len(named) - 1 - rank) * step)
         ax.annotate(
@@ -62,7 +62,7 @@ def plot_inclusion(
 def plot_compare(
     fits: Mapping[str, Result] | Comparison,
     *,
-    kind: Literal["inclusion", "effects"] = "inclusion",
+    kind: Literal["inclusion", "effects"] | None = None,
     model: pm.Model | None = None,
     n_rows: int = 15,
     ax: "Axes | None" = None,
@@ -71,18 +71,19 @@ def plot_compare(
 
     ``fits`` is what ``compare`` takes, or what it returns. With ``kind="inclusion"``, the marks are
     inclusion probabilities, give or take two Monte Carlo errors. With ``"effects"``, they are
-    posterior means, give or take two posterior sds.
+    posterior means, give or take two posterior sds. That is the default for ``fit_im`` only.
     """
     kinds = {
         "inclusion": ("pip", "pip_mcse", "Inclusion probability, ± 2 Monte Carlo errors"),
-        "effects": ("mean", "sd", "Effect: posterior mean ± 2 sds"),
+        "effects": ("mean", "sd", "Mean of the draws ± 2 sds"),
     }
-    if kind not in kinds:
+    if kind not in (None, *kinds):
         raise ValueError(f'kind must be "inclusion" or "effects", not {kind!r}.')
-    centre, spread, title = kinds[kind]
     comparison = fits if isinstance(fits, Comparison) else compare(fits, model=model)
+    kind = kind or ("inclusion" if comparison.has_selection else "effects")
+    centre, spread, title = kinds[kind]
     table, names = comparison.leading(n_rows), list(comparison.summary.index)
-    ax, rows = _axes(ax, (7, 1.4 + 0.33 * len(table))), np.arange(len(table))
+    ax, rows = get_axes(ax, (7, 1.4 + 0.33 * len(table))), np.arange(len(table))
     offsets = (np.arange(len(names)) - (len(names) - 1) / 2) * 0.7 / len(names)
     marks = [
         ax.errorbar(
@@ -96,14 +97,14 @@ def plot_compare(
     ]
     for row in rows[::2]:
         ax.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0, linewidth=0)
-    ax.set_yticks(rows, _short(table.index), parse_math=False)
+    ax.set_yticks(rows, shorten(table.index), parse_math=False)
     ax.set(xlabel=title, ylim=(len(table) - 0.5, -0.5))
     if kind == "inclusion":
         ax.set_xlim(-0.03, 1.03)
     else:
         ax.axvline(0, color="0.6", linewidth=1, zorder=1)
     seconds = comparison.summary["seconds"]
-    _legend(ax, marks, [f"{n} ({seconds[n]:.3g} s)" if seconds[n] >= 0 else n for n in names])
+    add_legend(ax, marks, [f"{n} ({seconds[n]:.3g} s)" if seconds[n] >= 0 else n for n in names])
     return ax
 
 
@@ -112,7 +113,7 @@ def plot_elbo(idata: Result, *, ax: "Axes | None" = None) -> "Axes":
     own_selection(idata)
     if (variational := get_group(idata, "variational")) is None:
         raise ValueError("Only a result of fit_mfvb has a bound to plot.")
-    bounds, ax = variational["elbo"].to_numpy(), _axes(ax, (6, 3.5))
+    bounds, ax = variational["elbo"].to_numpy(), get_axes(ax, (6, 3.5))
     ax.plot(
         np.arange(1, len(bounds) + 1), bounds, marker="o" if len(bounds) < 40 else "", markersize=4
     )
@@ -134,7 +135,7 @@ def plot_cross_validation(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "
         raise ValueError("The plot needs a grid of one or more scalar hyperparameters.")
     along = max(tuned, key=lambda name: table[name].nunique())
     others, ordered = [name for name in tuned if name != along], table.sort_values(along)
-    ax, marks, labels = _axes(ax, (6, 3.5)), [], []
+    ax, marks, labels = get_axes(ax, (6, 3.5)), [], []
     for values, line in ordered.groupby(others) if others else [((), ordered)]:
         marks.append(
             ax.errorbar(
@@ -154,11 +155,11 @@ def plot_cross_validation(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "
     ax.set_xlabel(along, parse_math=False)
     ax.set_ylabel("Held-out deviance per fold")
     if others:
-        _legend(ax, marks, labels)
+        add_legend(ax, marks, labels)
     return ax
 
 
-def _axes(ax: "Axes | None", size: tuple[float, float]) -> "Axes":
+def get_axes(ax: "Axes | None", size: tuple[float, float]) -> "Axes":
     if ax is not None:
         return ax
     import matplotlib.pyplot as plt  # slow to import, and only plots need it
@@ -166,14 +167,14 @@ def _axes(ax: "Axes | None", size: tuple[float, float]) -> "Axes":
     return plt.subplots(figsize=size, layout="constrained")[1]
 
 
-def _short(labels: Sequence[object] | np.ndarray | pd.Index) -> list[str]:
+def shorten(labels: Sequence[object] | np.ndarray | pd.Index) -> list[str]:
     """Long labels lose their middle, since a product's name differs from others at both ends."""
     half = LONGEST_LABEL // 2
     texts = map(str, labels)
     return [t if len(t) <= LONGEST_LABEL else f"{t[: half - 1]}…{t[-half:]}" for t in texts]
 
 
-def _legend(ax: "Axes", marks: list, labels: list[str]) -> None:
+def add_legend(ax: "Axes", marks: list, labels: list[str]) -> None:
     legend = ax.legend(
         marks,
         labels,

@@ -9,6 +9,7 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 
@@ -20,12 +21,14 @@ from pymc_sparsevb.reading.program import Program, compile_program
 def simplify(outputs: Sequence[Variable], *passes: str) -> list[Variable]:
     """PyMC's own rewrites for stability, with an invalid parameter giving minus infinity."""
     include = ("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch", *passes)
-    # The BLAS and OpenMP rewrites would look for a compiler, which we don't use.
-    return list(rewrite_graph(list(outputs), include=include, exclude=("BlasOpt",), clone=True))
+    graph = FunctionGraph(outputs=list(outputs), copy_inputs=False, copy_orphans=False)
+    # The BLAS rewrites would look for a compiler, which we don't use.
+    rewrite_graph(graph, include=include, exclude=("BlasOpt", "local_usmm"))
+    return list(graph.outputs)
 
 
 def gradients(total: Variable, structure: Structure) -> list[Variable] | None:
-    """None where PyTensor has no derivative, or only one that loops over single numbers."""
+    """None where PyTensor has no derivative, or only one that would have to run in a loop."""
     try:
         slopes = pytensor.grad(
             total,
@@ -35,8 +38,10 @@ def gradients(total: Variable, structure: Structure) -> list[Variable] | None:
         )
     except (NotImplementedError, NullTypeGradError):
         return None
-    operations = (getattr(v.owner.op, "scalar_op", None) for v in ancestors(slopes) if v.owner)
-    return None if any(type(op).__name__ == "ScalarLoop" for op in operations) else slopes
+    operations = (
+        getattr(v.owner.op, "scalar_op", v.owner.op) for v in ancestors(slopes) if v.owner
+    )
+    return None if any(type(op).__name__ in ("ScalarLoop", "Scan") for op in operations) else slopes
 
 
 @dataclass(frozen=True)

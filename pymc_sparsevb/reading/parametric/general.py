@@ -1,7 +1,7 @@
 """The likelihood of any model, compiled from its own graph."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pymc as pm
@@ -13,7 +13,6 @@ from pytensor.graph.basic import Variable
 from pymc_sparsevb.arrays import Array, Floats
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.possibilistic.problem import Data, Traits
-from pymc_sparsevb.reading.evaluate import evaluate
 from pymc_sparsevb.reading.graph import is_random
 from pymc_sparsevb.reading.parametric.censoring import RandomLimits
 from pymc_sparsevb.reading.parametric.derivatives import gradients, simplify
@@ -84,7 +83,7 @@ def model_likelihood(structure: Structure, limits: list[RandomLimits]) -> GraphL
     )
     variables = structure.of_coordinates(variables)
     values = [variable.type() for variable in variables]
-    terms = _log_densities(responses, variables, values)
+    terms = log_densities(responses, variables, values)
     examples = {v: _widened(r.observations, v) for v, r in zip(values, responses, strict=True)}
     drawn = {each.stand_in: each.observed for each in limits}
     try:
@@ -101,53 +100,16 @@ def model_likelihood(structure: Structure, limits: list[RandomLimits]) -> GraphL
 
     discrete = all(array.dtype.kind == "i" for array in examples.values())
     total = pt.add(0.0, *(term.sum() for term in terms))
-    return _compile(structure, total, examples | drawn, sampler, discrete, resampled=False)
+    traits = Traits(simulator.width, simulator.cost, discrete=discrete)
+    return compile_likelihood(structure, total, examples | drawn, sampler, traits)
 
 
-def resampled_likelihood(structure: Structure) -> GraphLikelihood:
-    """Data sets are resamples of the rows, held as the number of times that each was drawn.
-
-    Responses with equally many rows are resampled together, since they may be paired.
-    """
-    responses = structure.responses
-    variables = structure.of_coordinates([response.variable for response in responses])
-    values = [variable.type() for variable in variables]
-    data = {
-        v: pt.constant(r.observations.astype(v.dtype))
-        for v, r in zip(values, responses, strict=True)
-    }
-    terms = substitute(_log_densities(responses, variables, values), data)
-    weights: dict[int, Variable] = {}
-    total = pt.constant(0.0)
-    for response, term, example in zip(
-        responses, terms, evaluate(terms, structure.examples), strict=True
-    ):
-        if np.ndim(example) == 0 or len(example) < 2:
-            raise UnsupportedModelError(
-                f"The bootstrap resamples rows, but {response.name!r} is a single observation. "
-                'Give it one row for each independent unit, or use resample="model".'
-            )
-        weight = weights.setdefault(len(example), pt.tensor(dtype="float64", shape=(len(example),)))
-        total += (weight * term.sum(axis=list(range(1, term.ndim)))).sum()
-
-    def sampler(points: Floats, rng: np.random.Generator) -> list[Array]:
-        count = len(points)
-        picks = [
-            rng.integers(rows, size=(rows, count)) * count + np.arange(count) for rows in weights
-        ]
-        return [np.bincount(each.ravel(), minlength=each.size) for each in picks]
-
-    examples = {weight: np.ones(rows) for rows, weight in weights.items()}
-    return _compile(structure, total, examples, sampler, discrete=False, resampled=True)
-
-
-def _compile(
+def compile_likelihood(
     structure: Structure,
     total: Variable,
     examples: dict[Variable, Array],
     sampler: Sampler,
-    discrete: bool,
-    resampled: bool,
+    sampling: Traits,
 ) -> GraphLikelihood:
     (total,) = simplify([total])
     slopes = gradients(total, structure)
@@ -155,7 +117,8 @@ def _compile(
     program = compile_program(structure.examples | examples, outputs)
     prepare, rest = program.hoist(len(structure.parameters))
     cost = rest.cost * (1 if slopes else 1 + 2 * len(structure.start))
-    traits = Traits(program.width, cost, discrete=discrete, resampled=resampled)
+    # A data set is drawn and prepared once for about six evaluations.
+    traits = replace(sampling, width=program.width, cost=cost + (sampling.cost + prepare.cost) / 6)
     forward, backward = rest.select(slice(1)), rest if slopes else None
     return GraphLikelihood(
         structure, list(examples.values()), sampler, prepare, forward, backward, traits
@@ -166,7 +129,7 @@ def _widened(observations: Array, value: Variable) -> Array:
     return observations.astype(float if value.dtype.startswith("float") else np.int64)
 
 
-def _log_densities(
+def log_densities(
     responses: list[Response], variables: list[Variable], values: list[Variable]
 ) -> list[Variable]:
     pairs = dict(zip(variables, values, strict=True))

@@ -11,7 +11,8 @@ from pymc_sparsevb.reading.evaluate import evaluate
 from pymc_sparsevb.reading.graph import distribution_name
 from pymc_sparsevb.reading.parametric.censoring import random_limits
 from pymc_sparsevb.reading.parametric.derivatives import GraphMap, simplify
-from pymc_sparsevb.reading.parametric.general import model_likelihood, resampled_likelihood
+from pymc_sparsevb.reading.parametric.general import model_likelihood
+from pymc_sparsevb.reading.parametric.resampling import resampled_likelihood, smoothed_likelihood
 from pymc_sparsevb.reading.parametric.space import Space
 from pymc_sparsevb.reading.parametric.structure import Parameter, Structure, read_structure
 from pymc_sparsevb.reading.parametric.tuned import tuned_likelihood
@@ -31,12 +32,13 @@ def read_parametric(model: pm.Model, settings: Settings, tune: bool = True) -> P
     """Without `tune`, even a model that has a closed form takes the general route."""
     structure = read_structure(model)
     parameters = structure.parameters
-    limits = (
-        [] if settings.resample == "bootstrap" else random_limits(structure, settings.censoring)
-    )
+    limits = random_limits(structure, settings.censoring) if settings.resample == "model" else []
     likelihood: Likelihood
+    population = None
     if settings.resample == "bootstrap":
         likelihood = resampled_likelihood(structure)
+    elif settings.resample == "smoothed":
+        likelihood, population = smoothed_likelihood(structure)
     else:
         likelihood = (tune and tuned_likelihood(structure)) or model_likelihood(structure, limits)
     informative = [p for p in parameters if not isinstance(p.prior.owner.op, ONLY_A_SUPPORT)]
@@ -52,6 +54,7 @@ def read_parametric(model: pm.Model, settings: Settings, tune: bool = True) -> P
         structure.start,
         np.array([parameter.transform is not None for parameter in owners]),
         [parameter.name for parameter in owners],
+        population,
     )
     ignored = [f"{p.name} ~ {distribution_name(p.prior.owner)}" for p in informative]
     return Parametric(

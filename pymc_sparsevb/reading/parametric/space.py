@@ -8,11 +8,14 @@ from math import prod
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from scipy.special import expit, logit
 
 from pymc_sparsevb.arrays import Array, Floats, Indices
-from pymc_sparsevb.errors import quoted
+from pymc_sparsevb.errors import entry_label, quoted
+from pymc_sparsevb.possibilistic.estimate import Estimate
 from pymc_sparsevb.possibilistic.families import Chart
 from pymc_sparsevb.possibilistic.levels import Quantity
+from pymc_sparsevb.possibilistic.rays import value_at
 from pymc_sparsevb.reading.evaluate import evaluate
 from pymc_sparsevb.reading.graph import is_random
 from pymc_sparsevb.reading.parametric.structure import Parameter, Structure
@@ -20,7 +23,7 @@ from pymc_sparsevb.reading.program import Program, compile_program
 
 CHUNK_ENTRIES = 500_000
 # Transforms that act on each entry alone.
-ENTRYWISE = ("Log", "LogOdds", "Interval", "LogExpM1")
+ENTRYWISE = ("NoneType", "Log", "LogOdds", "Interval", "LogExpM1")
 
 
 @dataclass(frozen=True)
@@ -63,13 +66,27 @@ class Space:
             )
         return np.concatenate(pieces)
 
+    def estimates(self, selection: Selection, estimate: Estimate) -> Floats:
+        """The selection at the estimate, or its limit where the supremum isn't attained."""
+        point, escape = estimate.point, estimate.escape[None]
+        if (
+            selection.name not in self.parameters
+            or self._transform(selection.name) not in ENTRYWISE
+        ):
+            return self.flat(selection, point[None])[0]
+        return value_at(
+            lambda points: self.flat(selection, points), point, escape, np.array([np.inf])
+        )[0]
+
     def is_random(self, name: str) -> bool:
         graphs = self.structure.of_coordinates([self.structure.named[name]], observed=True)
         return is_random(graphs)
 
     def labels(self, selection: Selection) -> list[str]:
         """As ArviZ writes them: beta[weight]."""
-        labels = [_label(selection.name, place) for place in product(*self._axes(selection.name))]
+        labels = [
+            entry_label(selection.name, place) for place in product(*self._axes(selection.name))
+        ]
         return [labels[entry] for entry in selection.entries]
 
     def select(self, text: str) -> Selection:
@@ -96,6 +113,9 @@ class Space:
         Where it can be, the function is some of the coordinates, which have no bounds.
         """
         coordinates = self._coordinates(selection)
+        if coordinates is None and self._transform(selection.name) == "Simplex":
+            chart = Chart(expit, lambda shares: logit(1e-14 + (1 - 2e-14) * shares))
+            return Quantity(lambda points: logit(self.flat(selection, points))), chart
         if coordinates is None:
             return Quantity(lambda points: self.flat(selection, points)), Chart()
         parameter, start = self.parameters[selection.name], self.structure.start
@@ -126,7 +146,7 @@ class Space:
         if not subscript:
             return Selection(name, tuple(range(prod(shape))), shape)
         for choices in (axes, [range(length) for length in shape]):
-            labels = [_label("", place).replace(" ", "") for place in product(*choices)]
+            labels = [entry_label("", place).replace(" ", "") for place in product(*choices)]
             if subscript.replace(" ", "") in labels:
                 return Selection(name, (labels.index(subscript.replace(" ", "")),), ())
         entries = self.labels(Selection(name, tuple(range(prod(shape))), shape))
@@ -138,10 +158,13 @@ class Space:
         columns = np.arange(parameter.columns.start, parameter.columns.stop)
         if selection.shape or not parameter.prior.ndim:
             return columns
-        kind = type(parameter.transform).__name__.removesuffix("Transform")
-        if parameter.transform is None or kind in ENTRYWISE:
+        if self._transform(selection.name) in ENTRYWISE:
             return columns[self._order(parameter)[list(selection.entries)]]
         return None
+
+    def _transform(self, name: str) -> str:
+        transform = getattr(self.parameters.get(name), "transform", None)
+        return type(transform).__name__.removesuffix("Transform")
 
     def _order(self, parameter: Parameter) -> Indices:
         """Each declared entry's position in the random variable behind it."""
@@ -172,7 +195,3 @@ class Space:
             good = close.all(axis=1) & np.isfinite(places).all(axis=1)
             found[good] = places[good]
         return found
-
-
-def _label(name: str, place: Sequence[object]) -> str:
-    return f"{name}[{', '.join(map(str, place))}]" if place else name

@@ -12,8 +12,7 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pymc.distributions.transforms import _default_transform
 from pytensor.graph.basic import Variable
-from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
 
 from pymc_sparsevb.arrays import Array, Floats
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
@@ -105,8 +104,15 @@ class Structure:
 def substitute(
     outputs: Sequence[Variable], replacements: dict[Variable, Variable]
 ) -> list[Variable]:
-    replaced = graph_replace(list(outputs), replacements, strict=False)
-    return [replacements.get(old, new) for old, new in zip(outputs, replaced, strict=True)]
+    """Copy only what lies between the replaced variables and the outputs."""
+    copies = dict(replacements)
+    for node in toposort(outputs, blockers=list(replacements)):
+        if any(variable in copies for variable in node.inputs):
+            inputs = [copies.get(variable, variable) for variable in node.inputs]
+            copy = node.clone_with_new_inputs(inputs, strict=False)
+            for old, new in zip(node.outputs, copy.outputs, strict=True):
+                copies.setdefault(old, new)
+    return [copies.get(output, output) for output in outputs]
 
 
 def read_structure(model: pm.Model) -> Structure:

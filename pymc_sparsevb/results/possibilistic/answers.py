@@ -48,18 +48,11 @@ def necessity_of(inference: Inference, hypothesis: Any) -> float:
 def interval_table(
     inference: Inference, var_name: Any, level: float, simultaneous: bool, workshop: Workshop
 ) -> pd.DataFrame:
-    subject, space = inference.subject, inference.subject.space
-    names = [var_name] if isinstance(var_name, str) else var_name
-    selections = subject.selections if names is None else [space.select(name) for name in names]
-    rows = {}
-    for selection in selections:
-        for entry, label in zip(selection.entries, space.labels(selection), strict=True):
-            one = Selection(selection.name, (entry,), ())
-            share = inference.contour.statistic.peak.problem.dimension
-            fit = inference if simultaneous else inference.profile(one, workshop, share)
-            rows[label] = _row(fit, one, 1 - level) | {
-                "kind": "simultaneous" if simultaneous else "profile"
-            }
+    kind, rows = "simultaneous" if simultaneous else "profile", {}
+    share = inference.contour.statistic.peak.problem.dimension
+    for label, entry in inference.subject.entries(var_name).items():
+        fit = inference if simultaneous else inference.profile(entry, workshop, share)
+        rows[label] = _row(fit, entry, 1 - level) | {"kind": kind}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("parameter")
 
 
@@ -70,11 +63,17 @@ def _row(inference: Inference, selection: Selection, alpha: float) -> dict[str, 
         return subject.flat(selection, points)[:, 0]
 
     quantity, chart = subject.quantity(selection)
-    zero = chart.locate(np.zeros((1, 1)))
+    zero, levels = chart.locate(np.zeros((1, 1))), np.array([alpha])
+    if len(explorer.centre) == 1 and quantity.coordinates is not None:
+        lower, upper = np.sort(explorer.at_ends(value, levels)[:, 0])
+    else:
+        lower = -explorer.largest(lambda points: -value(points), levels)[0]
+        upper = explorer.largest(value, levels)[0]
+    estimate = inference.contour.statistic.peak.estimate
     return {
-        "estimate": value(explorer.centre[None])[0],
-        "lower": -explorer.largest(lambda points: -value(points), np.array([alpha]))[0],
-        "upper": explorer.largest(value, np.array([alpha]))[0],
+        "estimate": subject.space.estimates(selection, estimate)[0],
+        "lower": lower,
+        "upper": upper,
         "possibility_of_zero": explorer.marginal(quantity, zero)[0][0]
         if np.isfinite(zero).all()
         else 0.0,

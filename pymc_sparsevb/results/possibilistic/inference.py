@@ -1,5 +1,6 @@
 """A possibilistic fit together with its model, which is what the questions work on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from zlib import crc32
@@ -48,6 +49,16 @@ class Subject:
         return Chart(
             lambda points: np.hstack([self.space.flat(s, points) for s in self.selections]), locate
         )
+
+    def entries(self, names: str | Sequence[str] | None) -> dict[str, Selection]:
+        """Each single entry of the named variables by its label, or of the subject's own."""
+        names = [names] if isinstance(names, str) else names
+        selections = self.selections if names is None else map(self.space.select, names)
+        return {
+            label: Selection(selection.name, (entry,), ())
+            for selection in selections
+            for entry, label in zip(selection.entries, self.space.labels(selection), strict=True)
+        }
 
     def flat(self, selection: Selection, points: Floats) -> Floats:
         """The selection's entries at the contour's points."""

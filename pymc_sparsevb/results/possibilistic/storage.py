@@ -29,7 +29,7 @@ LAYOUT: dict[str, dict[str, tuple[str, ...]]] = {
         "root": ("coordinate", "peak_axis"),
         "lower": ("coordinate",),
         "upper": ("coordinate",),
-        "unattained": ("coordinate",),
+        "escape": ("coordinate",),
     },
     "surface": {
         "levels": ("level",),
@@ -56,7 +56,7 @@ def possibility_dataset(inference: Inference) -> xr.Dataset:
     statistic = contour.statistic
     estimate, everything = statistic.peak.estimate, Subject(space, None)
     selections = list(dict.fromkeys([*everything.selections, *inference.subject.selections]))
-    values = np.concatenate([space.flat(each, estimate.point[None])[0] for each in selections])
+    values = np.concatenate([space.estimates(each, estimate) for each in selections])
     table = dict(zip((label for s in selections for label in space.labels(s)), values, strict=True))
     offsets = random_directions(6, len(estimate.point), np.random.default_rng(0)) @ estimate.root.T
     probes = estimate.point + offsets / 2
@@ -77,7 +77,8 @@ def possibility_dataset(inference: Inference) -> xr.Dataset:
         variables["axes"] = ("value", "axis"), contour.axes
     if isinstance(contour, Dirichlet):
         variables["counts"] = "value", contour.counts
-    attrs = {"settings": json.dumps(asdict(inference.settings))}
+    names = list(dict.fromkeys(selection.name for selection in selections))
+    attrs = {"settings": json.dumps(asdict(inference.settings)), "variables": json.dumps(names)}
     return xr.Dataset(variables, {"parameter": list(table)}, attrs)
 
 
