@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from examples import alzheimer, lsvt, simulation_study
+from examples import alzheimer, lsvt, possibilistic, simulation_study, validity
 from tests.cases import DATA
 
 ROOT = Path(__file__).parents[1]
@@ -47,3 +47,17 @@ def test_the_simulation_study(tmp_path):
     scores = simulation_study.main(2, tmp_path / "figure.png", scenarios=[(200, 100)], jobs=1)
     assert list(scores["method"]) == ["paper", "default", "sample_gibbs"] * 2
     assert (scores["true positive %"] == 100).all()
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_the_possibilistic_examples(capsys, tmp_path):
+    possibilistic.main(None, tmp_path / "figure.png", draws=100)
+    printed = capsys.readouterr().out
+    assert printed.count("uses like data") == 4
+    assert printed.count("possibility_of_zero") == 10
+
+
+def test_the_validity_study(tmp_path):
+    contours, rates = validity.main(2, tmp_path / "figure.png", jobs=1, quick=200)
+    assert all(((values > 0) & (values <= 1)).all() for values in contours.values())
+    assert rates.shape == (6, 2)

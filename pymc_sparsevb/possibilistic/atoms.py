@@ -3,10 +3,11 @@
 Data sets with proportional likelihoods are one outcome. Those simulated at the anchors are
 reweighted to any other truth by their likelihood ratio, so nothing is interpolated:
 
-    contour = sum over outcomes x of weight(x) L_x(truth) / L_x(estimate) [T(x) >= T(observed)]
+    contour = sum over outcomes x of weight(x) L_x(truth) / L_x(reference) [T(x) >= T(observed)]
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
@@ -22,7 +23,7 @@ PAIRS_AT_ONCE = 100_000
 
 @dataclass(frozen=True)
 class Atoms:
-    """Each outcome's log-likelihood is measured from its value at the first anchor."""
+    """Each outcome's log-likelihood is measured from its value at `reference`."""
 
     samples: Floats
     reference: Floats
@@ -45,7 +46,8 @@ def collect_atoms(
     statistic: Statistic, truths: Floats, count: int, rng: np.random.Generator
 ) -> Atoms:
     """From `count` data sets at each truth, of which only the distinct ones are fitted."""
-    problem, found = statistic.peak.problem, {}
+    problem = statistic.peak.problem
+    found: dict[float, list[Any]] = {}  # a sample, the truth that gave it, and how often it came
     together = max(1_000_000 // (count * problem.likelihood.traits.width), 1)
     for start in range(0, len(truths), together):
         samples = problem.likelihood.draw(truths[start : start + together], count, rng)

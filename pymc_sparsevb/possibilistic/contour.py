@@ -50,14 +50,14 @@ def cut_ends(
         return lengths
     # A contour that jumps, or has a second peak, can rise to the level again.
     near = np.linspace(0.6, 1.6, 101 if contour.jumps else 21)
-    far = np.geomspace(1.7, 8, 24) if dimension == 1 else []
+    far = np.geomspace(1.7, 8, 24) if dimension == 1 else np.empty(0)
     grid, every = lengths[rows, None] * np.concatenate([[0], near, far]), np.arange(len(rows))
     if dimension == 1:
         grid = np.hstack([grid, np.geomspace(1.1 * grid[:, -1], FARTHEST + 2 * grid[:, -1], 12).T])
     for attempt in range(4):
         places = centre + grid[..., None] * directions[rows, None]
-        inside = contour(locate(places.reshape(-1, len(centre)))).reshape(grid.shape)
-        inside = inside >= levels[rows, None]
+        heights = contour(locate(places.reshape(-1, len(centre)))).reshape(grid.shape)
+        inside = heights >= levels[rows, None]
         if not attempt:
             endless = inside[:, -1] & (dimension == 1)
         inside[:, 0], inside[:, -1] = True, False

@@ -78,7 +78,7 @@ def find_peak(problem: Problem, rng: np.random.Generator) -> Peak:
         # Far starts look for other peaks, once the near one has given the scale.
         explore = attempt in (0, 2) and not problem.likelihood.traits.unimodal
         optimum = _climb(peak, FAR_STARTS * explore, rng)
-        gain, best = optimum.values.max() - peak.height, optimum.values.argmax()
+        gain, best = optimum.values.max() - peak.height, int(optimum.values.argmax())
         # Of equal peaks the nearest stays, which also keeps an estimate off a plateau's far end.
         best = best if optimum.values[best] > optimum.values[0] + 10 * CLIMB_TOLERANCE else 0
         root = peak.estimate.root
@@ -87,6 +87,10 @@ def find_peak(problem: Problem, rng: np.random.Generator) -> Peak:
         peak = _with_root(peak, _whiten(peak))
         if attempt >= 2 and gain < 10 * CLIMB_TOLERANCE:
             break
+    point, errors = peak.estimate.point, np.linalg.norm(peak.estimate.root, axis=1)
+    # Only rounding stops the climb towards an exact fit.
+    if (errors < 1e-14 * np.abs(point)).any() or (np.abs(point) * problem.transformed > 150).any():
+        raise _unbounded(peak)
     _check_identified(peak, rng)
     if not gain < FLAT or not np.isfinite(peak.height):
         raise _unbounded(peak)
@@ -209,7 +213,7 @@ def _check_identified(peak: Peak, rng: np.random.Generator) -> None:
     count = 4 * problem.dimension + 100
     directions = random_directions(6, problem.dimension, rng) @ estimate.root.T
     lengths = np.minimum(cross(peak.root_deviance, estimate.point, directions, 1.5), 1.5)
-    null = None
+    null = np.ones(problem.dimension)
     for point in peak.within_limits(estimate.point + 0.99 * lengths[:, None] * directions):
         data = problem.likelihood.summarise(problem.likelihood.draw(point[None], count, rng))
         scores = problem.objective(data)(np.tile(point, (count, 1)), np.arange(count))[1]
@@ -219,8 +223,6 @@ def _check_identified(peak: Peak, rng: np.random.Generator) -> None:
         if not (flat := spread <= 1e-8 * spread[0]).any():
             return
         null = np.linalg.norm(axes[flat], axis=0)
-    if np.all(np.abs(estimate.root) < 1e-12 * np.abs(estimate.point).max()):
-        raise _unbounded(peak)
     names = dict.fromkeys(np.array(problem.names)[null > 1e-3].tolist())
     raise UnsupportedModelError(
         f"The data don't identify {quoted(names)}: some change in them leaves the likelihood as it "

@@ -9,6 +9,7 @@ import numpy as np
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.possibilistic.estimate import information
+from pymc_sparsevb.possibilistic.levels import square_root
 from pymc_sparsevb.possibilistic.problem import differences
 from pymc_sparsevb.possibilistic.statistic import Statistic
 from pymc_sparsevb.possibilistic.surface import possibility_of, radius_of
@@ -108,7 +109,7 @@ def wald_family(statistic: Statistic, chart: Chart, rng: np.random.Generator) ->
         )
     root = _covariance_root(statistic, rng)
     if statistic.interest is not None:
-        root = np.linalg.qr(statistic.interest.jacobian(estimate.point[None], root)[0].T, "r").T
+        root = square_root(statistic.interest.jacobian(estimate.point[None], root)[0])
     spread = differences(chart.values, statistic.centre[None], 1e-4 * root.T)[0] / 1e-4
     sizes = np.linalg.norm(spread, axis=1)
     correlations = (spread / sizes[:, None]) @ (spread / sizes[:, None]).T

@@ -52,4 +52,4 @@ class Standardiser:
         tails = gammaincc(shape, np.maximum(deviances + origin, 0) / scale)
         tails = np.minimum(tails / gammaincc(shape, np.maximum(origin, 0) / scale), 1)
         # Where a tail rounds to 0 or 1, the small last term keeps the map increasing.
-        return chdtri(len(every), np.maximum(tails, 1e-300)) + 0.01 * deviances
+        return chdtri(len(every), np.maximum(tails, 1e-300)) + 1e-4 * deviances

@@ -135,6 +135,11 @@ def maximise_on_level(
         return Optimum(retract(optimum.points, owners), optimum.values)
 
 
+def square_root(jacobian: Floats) -> Floats:
+    """A matrix R, square if J is wide, with R R' = J J'."""
+    return np.linalg.qr(jacobian.T).R.T
+
+
 def right_inverse(matrices: Floats) -> Floats:
     """Of each wide matrix, whatever the units of its rows."""
     sizes = np.linalg.norm(matrices, axis=2, keepdims=True)

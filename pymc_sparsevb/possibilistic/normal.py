@@ -82,7 +82,7 @@ class MultivariateNormal:
     def of(cls, parameters: Map, sample: Floats) -> "MultivariateNormal":
         centred = sample - sample.mean(axis=0)
         observed = np.append(sample.mean(axis=0), centred.T @ centred)
-        return cls(parameters, *sample.shape, observed[:, None])
+        return cls(parameters, len(sample), sample.shape[1], observed[:, None])
 
     @property
     def traits(self) -> Traits:

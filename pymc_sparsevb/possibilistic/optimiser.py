@@ -74,13 +74,10 @@ def maximise(
         tolerance,
     )
     points, rows = np.array(starts, float, order="C"), np.arange(count)
-    search = Search(
-        points.copy(),
-        np.full(count, -np.inf),
-        *np.zeros((3, count, dimension)),
-        np.zeros((count, 7)),
-        *np.empty((2, MEMORY, count, dimension)),
-    )
+    origin, gradient, direction = np.zeros((3, count, dimension))
+    moves, bends = np.empty((2, MEMORY, count, dimension))
+    best_value, line = np.full(count, -np.inf), np.zeros((count, 7))
+    search = Search(points.copy(), best_value, origin, gradient, direction, line, moves, bends)
     for evaluation in range(MOST_EVALUATIONS):
         if not len(rows):
             break

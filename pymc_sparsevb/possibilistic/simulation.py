@@ -67,6 +67,8 @@ def exact_contour(statistic: Statistic, points: Floats, count: int, workshop: Wo
     observed, truths = statistic.observe(points)
     discrete = statistic.peak.problem.likelihood.traits.discrete
     tolerance, slack = (TIGHT_TOLERANCE, TIE) if discrete else (REFIT_TOLERANCE, 1e-9)
+    if statistic.peak.estimate.unattained.any():
+        slack *= 100  # fits end at different places on the plateau
     shares = np.zeros(len(points))
     # There is nothing to simulate outside the support, or this far out.
     possible = np.flatnonzero(observed < 1e6)
@@ -106,10 +108,10 @@ def _least_favourable(
     These simulations only choose the change. The contour comes from fresh ones, so it doesn't
     inherit the luck of a maximum.
     """
-    assert statistic.interest is not None
-    peak, degrees = statistic.peak, len(statistic.centre)
+    peak, degrees, interest = statistic.peak, len(statistic.centre), statistic.interest
+    assert interest is not None
     point, root = peak.estimate.point, peak.estimate.root
-    nuisance = np.linalg.svd(statistic.interest.jacobian(point[None], root)[0])[2][degrees:]
+    nuisance = np.linalg.svd(interest.jacobian(point[None], root)[0])[2][degrees:]
     offsets = PLAUSIBLE * random_directions(40, len(nuisance), workshop.rng)
     trials = statistic.shifted(np.repeat(truths, 20, axis=0), offsets @ nuisance @ root.T)
     values = simulate(statistic, trials, total // len(trials), workshop)
@@ -122,6 +124,6 @@ def _least_favourable(
 
     def root_deviance(points: Floats) -> Floats:
         targets = np.tile(statistic.centre, (len(points), 1))
-        return peak.root_deviance(move_to_level(statistic.interest, points, targets, root))
+        return peak.root_deviance(move_to_level(interest, points, targets, root))
 
     return direction * min(cross(root_deviance, point, direction[None], PLAUSIBLE)[0], 5.0)

@@ -14,7 +14,12 @@ import numpy as np
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.possibilistic.estimate import REACH, Peak, metric_of
 from pymc_sparsevb.possibilistic.lasso import Standardiser
-from pymc_sparsevb.possibilistic.levels import Quantity, maximise_on_level, move_to_level
+from pymc_sparsevb.possibilistic.levels import (
+    Quantity,
+    maximise_on_level,
+    move_to_level,
+    square_root,
+)
 from pymc_sparsevb.possibilistic.optimiser import Optimum, maximise
 from pymc_sparsevb.possibilistic.problem import Data
 from pymc_sparsevb.possibilistic.rays import random_directions
@@ -52,7 +57,7 @@ class Statistic:
             ends = [self.interest.function(estimate.point + s * estimate.root.T) for s in (1, -1)]
             forward, backward = (end.T - self.centre[:, None] for end in ends)
             jacobian = np.where(np.abs(forward) > np.abs(backward), forward, -backward)
-        return np.linalg.qr(jacobian.T, mode="r").T
+        return square_root(jacobian)
 
     @property
     def cost(self) -> float:
@@ -106,6 +111,12 @@ class Statistic:
         return maximise(
             average, start, metrics, members[:1], 1e-6, self.peak.reach, problem.penalty
         ).points[0]
+
+    def variants(self) -> list["Statistic"]:
+        """A contour that jumps is uneven in the nuisance values, so it is tried at several."""
+        if self.shift is None:
+            return [self]
+        return [replace(self, shift=shift) for shift in (self.shift, None, -self.shift)]
 
     def shifted(self, truths: Floats, shifts: Floats) -> Floats:
         """The truths with other nuisance values, where those are possible."""

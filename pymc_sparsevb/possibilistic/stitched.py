@@ -57,7 +57,10 @@ class Stitched:
 
     def __call__(self, points: Floats) -> Floats:
         if self.atoms is not None:
-            return reweighted_contour(self.statistic, self.atoms, points)
+            variants = self.statistic.variants()
+            return np.max(
+                [reweighted_contour(each, self.atoms, points) for each in variants], axis=0
+            )
         return possibility_of(self.radius(points), points.shape[1])
 
     def places(self, points: Floats, roots: Floats) -> Floats:
@@ -73,7 +76,7 @@ class Stitched:
 
     @cached_property
     def _inverse_root(self) -> Floats:
-        return np.linalg.inv(self.statistic.root)
+        return np.asarray(np.linalg.inv(self.statistic.root), float)
 
 
 def stitch(statistic: Statistic, precision: Precision, workshop: Workshop) -> Stitched:
@@ -83,7 +86,9 @@ def stitch(statistic: Statistic, precision: Precision, workshop: Workshop) -> St
     aim = np.clip(affordable / 2, precision.least, precision.wanted)
     count = max(int(np.ceil(1.5 * aim / ROUNDS[0])), 20)
     contour, few_outcomes = Stitched(statistic, None), False
-    places, truths, deviances = [], [], []
+    places: list[Floats] = []
+    truths: list[Floats] = []
+    deviances: list[Floats] = []
     for size in ROUNDS:
         points = _anchors(contour, size, workshop.rng)
         observed, new_truths = statistic.observe(points)
@@ -100,7 +105,8 @@ def stitch(statistic: Statistic, precision: Precision, workshop: Workshop) -> St
         if enough or (few_outcomes and len(truths) > 1):
             break
     if few_outcomes:
-        everywhere = np.concatenate(truths)
+        variants = statistic.variants()[1:]
+        everywhere = np.concatenate([*truths, *(each.observe(points)[1] for each in variants)])
         total = np.clip(20 * affordable, 4 * precision.least, ATOM_SAMPLES * precision.wanted)
         atoms = collect_atoms(statistic, everywhere, int(total / len(everywhere)) + 1, workshop.rng)
         contour = Stitched(statistic, surface, atoms)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import ndtr
 
-from pymc_sparsevb.arrays import Floats, Indices, in_pieces
+from pymc_sparsevb.arrays import Array, Floats, Indices, in_pieces
 from pymc_sparsevb.possibilistic.contour import Contour, cut_ends, line
 from pymc_sparsevb.possibilistic.estimate import far_peaks
 from pymc_sparsevb.possibilistic.levels import Quantity, maximise_on_level, move_to_level
@@ -92,8 +92,8 @@ class Explorer:
         values = quantity.function(self.cloud)
         slack = 1e-6 * self.spread(quantity.function)
 
-        def allowed(values: Floats) -> Floats:
-            return ((values >= lower - slack) & (values <= upper + slack)).all(axis=1)
+        def allowed(values: Floats) -> Array:
+            return np.asarray(np.all((values >= lower - slack) & (values <= upper + slack), axis=1))
 
         at_centre = quantity.function(self.centre[None])
         if allowed(at_centre)[0] and self.contour(self.centre[None])[0] > 1 - 1e-9:
@@ -132,7 +132,7 @@ class Explorer:
         directions = offsets / np.maximum(lengths, 1e-9)[:, None]
         lengths = cut_ends(self.contour, directions, levels)
         ends = value_at(function, self.centre, directions, lengths)
-        return np.maximum.accumulate(np.fmax.reduce([scores.max(axis=1), inner, ends]))
+        return np.maximum.accumulate(np.fmax(np.maximum(scores.max(axis=1), inner), ends))
 
     def at_ends(self, function: Function, levels: Floats) -> Floats:
         """In one dimension: the function at the two ends of each cut."""
@@ -212,7 +212,7 @@ class Explorer:
             return False
         ends = self.cloud[inside[[scores[inside].argmin(), scores[inside].argmax()]]]
         for _ in range(8):
-            way = np.linspace(*ends, 9)
+            way = np.linspace(ends[0], ends[1], 9)
             jumps = np.abs(np.diff(function(way)))
             ends = way[jumps.argmax() :][:2]
         return bool(jumps.max() > 100 * np.ptp(scores[inside]) and self.contour(ends)[0] >= level)

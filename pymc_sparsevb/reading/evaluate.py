@@ -115,13 +115,18 @@ def _fold(function: Callable[[Array, Array], Array]) -> Callable[..., Array]:
     return lambda *inputs: reduce(function, inputs)
 
 
+def _clip(value: Array, low: Array, high: Array) -> Array:
+    """Unlike NumPy's, the lower bound wins. pm.Censored relies on that."""
+    return np.where(value < low, low, np.minimum(value, high))
+
+
 # Operations for which PyTensor names no NumPy function that takes the same arguments.
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Add": _fold(np.add),
     "Mul": _fold(np.multiply),
     "Cast": np.asarray,
     "Identity": np.asarray,
-    "Clip": lambda x, low, high: np.where(x < low, low, np.minimum(x, high)),
+    "Clip": _clip,
     "Second": lambda like, value: np.broadcast_arrays(like, value)[1],
     "Softplus": lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))),
     "Log1mexp": lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),

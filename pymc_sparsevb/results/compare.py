@@ -13,7 +13,13 @@ from scipy.special import ndtri
 
 from pymc_sparsevb.compat import Result, get_group
 from pymc_sparsevb.errors import quoted
-from pymc_sparsevb.results.access import count_draws, effect_draws, get_selection, own_selection
+from pymc_sparsevb.results.access import (
+    count_draws,
+    effect_draws,
+    get_selection,
+    own_group,
+    own_selection,
+)
 from pymc_sparsevb.results.diagnostics import effective_sample_size
 from pymc_sparsevb.results.groups import coefficient_index
 from pymc_sparsevb.results.parameters import parameter_tables
@@ -126,8 +132,8 @@ def compare(
         )
     fits = {str(name): idata for name, idata in fits.items()}
     own = {name: own_selection(idata) for name, idata in fits.items()}
-    possibilistic = {name: get_group(idata, "possibility") for name, idata in fits.items()}
-    possibilistic = {name: group for name, group in possibilistic.items() if group is not None}
+    groups = {name: own_group(idata, "possibility") for name, idata in fits.items()}
+    possibilistic = {name: group for name, group in groups.items() if group is not None}
     like = next((selection for selection in own.values() if selection is not None), None)
     methods = {name: "pm.sample" if s is None else s.attrs["method"] for name, s in own.items()}
     methods |= {name: f"fit_im, {group.attrs['method']}" for name, group in possibilistic.items()}

@@ -23,7 +23,11 @@ def contour_at(
     for rows in in_pieces(inside, POINTS_AT_ONCE):
         heights[rows], points = inference.explorer.marginal(quantity, targets[rows])
         if exact is not None:
-            heights[rows] = exact_contour(inference.contour.statistic, points, *exact)
+            statistic = inference.contour.statistic
+            variants = statistic.variants() if inference.contour.jumps else [statistic]
+            heights[rows] = np.max(
+                [exact_contour(each, points, *exact) for each in variants], axis=0
+            )
     return heights.reshape(batch)[()]
 
 

@@ -60,6 +60,7 @@ def read_hypothesis(subject: Subject, hypothesis: Any, centre: Floats) -> Box:
     if not isinstance(hypothesis, Mapping) or not hypothesis:
         raise ValueError(f"A hypothesis is a dict of values or ranges, such as {EXAMPLES}.")
     quantities, bounds = [], []
+    shape: tuple[int, ...]
     for key, wanted in hypothesis.items():
         if callable(key):
             name, function, shape = "the function", read_function(subject, key, centre), ()
