@@ -1,13 +1,16 @@
 """Fast Bayesian variable selection for PyMC models."""
 
 from pymc_sparsevb.errors import ConvergenceWarning, UnsupportedModelError
+from pymc_sparsevb.fitters.bas import fit_bas
 from pymc_sparsevb.fitters.cross_validation import cross_validate
 from pymc_sparsevb.fitters.gibbs import sample_gibbs
 from pymc_sparsevb.fitters.im import fit_im
 from pymc_sparsevb.fitters.mfvb import fit_mfvb
+from pymc_sparsevb.modeling.g_prior import GPrior
 from pymc_sparsevb.modeling.links import invprobit
 from pymc_sparsevb.results.compare import Comparison, compare
 from pymc_sparsevb.results.effects import effects
+from pymc_sparsevb.results.models import plot_models, top_models
 from pymc_sparsevb.results.plots import (
     plot_compare,
     plot_cross_validation,
@@ -28,6 +31,7 @@ from pymc_sparsevb.version import __version__
 __all__ = [
     "Comparison",
     "ConvergenceWarning",
+    "GPrior",
     "UnsupportedModelError",
     "__version__",
     "compare",
@@ -35,6 +39,7 @@ __all__ = [
     "contour",
     "cross_validate",
     "effects",
+    "fit_bas",
     "fit_im",
     "fit_mfvb",
     "invprobit",
@@ -44,8 +49,10 @@ __all__ = [
     "plot_cross_validation",
     "plot_elbo",
     "plot_inclusion",
+    "plot_models",
     "possibility",
     "predict",
     "sample_gibbs",
+    "top_models",
     "upper_expectation",
 ]

@@ -27,7 +27,7 @@ def kernel(function: Function) -> Function:
 def helper(function: Function, **options: Any) -> Function:
     """Compile a function that only kernels call. It must not allocate arrays.
 
-    Numba's cache misses edits in other files, so a helper lives beside its kernel.
+    Numba's cache misses edits in a file other than the kernel's: delete `__pycache__` after one.
     """
     # Without reference counting, a call doesn't pay two atomic operations for each array.
     compiler = numba.njit(no_cpython_wrapper=True, _nrt=False, **OPTIONS, **options)

@@ -7,7 +7,7 @@ import pandas as pd
 import pymc as pm
 
 import pymc_sparsevb as svb
-from pymc_sparsevb.selection.probit import Probit
+from pymc_sparsevb.families.probit import Probit
 from pymc_sparsevb.selection.problem import Problem
 
 FITTERS = {
@@ -21,7 +21,9 @@ FITTERS = {
 def make_problem(X, y, rho, sd, mean=0.0, offset=0.0):
     per_column = (np.full(X.shape[1], a, float) for a in (rho, mean, np.square(sd)))
     offset = np.full(len(X), offset, float)
-    return Problem(np.array(X.T, float, order="C"), offset, Probit(2.0 * y - 1), *per_column)
+    return Problem(
+        np.array(X.T, float, order="C"), offset, Probit(1.0 * y, np.ones(len(y))), *per_column
+    )
 
 
 def make_model(X, y, rho, sd, mean=0.0, offset=0.0):

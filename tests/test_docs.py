@@ -5,7 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from examples import alzheimer, lsvt, possibilistic, simulation_study, validity
+from examples import (
+    alzheimer,
+    averaging,
+    hybrid_study,
+    lsvt,
+    possibilistic,
+    simulation_study,
+    validity,
+)
 from tests.cases import DATA
 
 ROOT = Path(__file__).parents[1]
@@ -61,3 +69,16 @@ def test_the_validity_study(tmp_path):
     contours, rates = validity.main(2, tmp_path / "figure.png", jobs=1, quick=200)
     assert all(((values > 0) & (values <= 1)).all() for values in contours.values())
     assert rates.shape == (6, 2)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_the_averaging_example(tmp_path):
+    comparison, growth = averaging.main(None, tmp_path / "figure.png", draws=50)
+    assert comparison.table["fit_bas", "pip"]["Ineq"] > 0.99
+    assert growth.attrs["search"] == "mcmc"
+
+
+def test_the_hybrid_study():
+    table = hybrid_study.main(1)
+    assert (table["mass found"] > 0.9).all()
+    assert (table.xs("auto", level="method")["pip error"] == 0).all()

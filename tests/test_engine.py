@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import log_ndtr
 
+from pymc_sparsevb.families.probit import Probit, log_cdf
 from pymc_sparsevb.selection.engine import drop_log_odds, make_sites, scan
-from pymc_sparsevb.selection.probit import Probit, log_cdf
 from tests.problems import make_problem, random_problem
 
 
@@ -54,7 +54,7 @@ def test_log_cdf_and_its_derivatives():
 
 
 def test_the_spline_is_log_cdf():
-    spline = Probit(np.ones(1)).spline
+    spline = Probit.spline()
     margin = np.random.default_rng(0).uniform(-128, 50, 20_000)
     position = (margin - spline.start) * spline.density
     cell = np.minimum(position.astype(int), len(spline.cells) - 1)

@@ -9,9 +9,9 @@ from scipy import stats
 
 import pymc_sparsevb as svb
 from pymc_sparsevb.compat import get_group
+from pymc_sparsevb.families.probit import Probit
 from pymc_sparsevb.selection import gibbs, tuning
 from pymc_sparsevb.selection.engine import make_sites
-from pymc_sparsevb.selection.probit import Probit
 from pymc_sparsevb.selection.walker import Position, advance
 from tests.cases import CASES, disagreements, load_case, summarise_draws
 from tests.exact import enumerate_posterior
@@ -38,7 +38,7 @@ def test_geweke_joint_distribution(n_loose):
     included, effects = np.empty((2, size, p))
     for step in range(size):
         y = respond(problem.offset + position.effects @ problem.columns, rng)
-        given = replace(problem, likelihood=Probit(2.0 * y - 1))
+        given = replace(problem, likelihood=Probit(1.0 * y, np.ones(5)))
         position = advance(
             given, sites, schedule, position, rng, iterations=2, n_records=0, **options
         ).end

@@ -46,7 +46,7 @@ def assert_reads(model, design=X, rho=RHO, mean=MEAN, sd=SD, offset=0.0, y=Y):
     assert_allclose(problem.slab_mean, mean, rtol=1e-7, atol=1e-12)
     assert_allclose(np.sqrt(problem.slab_variance), np.abs(sd), rtol=1e-7)
     assert_allclose(problem.offset, offset, atol=1e-7)
-    assert_allclose(problem.likelihood.signs, 2 * y - 1)
+    assert_allclose(problem.likelihood.y, y)
 
 
 def cases(table):

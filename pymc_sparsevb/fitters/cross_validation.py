@@ -11,6 +11,7 @@ import pymc as pm
 
 from pymc_sparsevb.errors import ConvergenceWarning, quoted
 from pymc_sparsevb.fitters.mfvb import Method, check_method
+from pymc_sparsevb.fitters.requirements import check_for_method
 from pymc_sparsevb.fitters.run import Seed, start_run, whole_number
 from pymc_sparsevb.reading.regression import read_regression
 
@@ -71,6 +72,7 @@ def cross_validate(
         # Reading every point first refuses a bad value before any work is done.
         for point in grid:
             regression = read_regression(run.model, point)
+            check_for_method(regression, method)
         classes = regression.observations.ravel()
         if folds > len(classes):
             raise ValueError(f"folds is {folds}, but the data have only {len(classes)} rows.")

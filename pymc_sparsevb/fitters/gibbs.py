@@ -10,6 +10,7 @@ import xarray as xr
 
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning, quoted
+from pymc_sparsevb.fitters.requirements import check_for_method
 from pymc_sparsevb.fitters.run import Seed, package_regression, start_run, walk_attrs, whole_number
 from pymc_sparsevb.reading.regression import read_regression
 from pymc_sparsevb.results.diagnostics import effective_sample_size, r_hat
@@ -60,6 +61,7 @@ def sample_gibbs(
 
     with start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run:
         regression = read_regression(run.model)
+        check_for_method(regression, "gibbs")
         problem, sweeps = regression.problem, run.draws or DEFAULT_DRAWS
         fit = sample_chains(problem, run.chains, tune, sweeps, run.rng, run.pool, run.report)
         sweeps = fit.n_draws // run.chains

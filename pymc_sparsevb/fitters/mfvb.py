@@ -11,6 +11,7 @@ import xarray as xr
 
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning, quoted
+from pymc_sparsevb.fitters.requirements import check_for_method
 from pymc_sparsevb.fitters.run import Seed, package_regression, start_run, walk_attrs
 from pymc_sparsevb.reading.regression import Regression, read_regression
 from pymc_sparsevb.results.groups import coefficient_dataset, selection_dataset
@@ -86,6 +87,7 @@ def fit_mfvb(
 
     with start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run:
         regression = read_regression(run.model)
+        check_for_method(regression, method)
         problem, n_draws = regression.problem, run.chains * run.draws
         if method == "paper":
             steps = published_steps(problem, diagonal=diagonal)

@@ -74,18 +74,16 @@ def reweighted_contour(statistic: Statistic, atoms: Atoms, points: Floats) -> Fl
     for rows in in_pieces(possible, PAIRS_AT_ONCE // outcomes):
         densities = _pairwise(statistic, truths[rows], data, outcomes) - base
         chances = np.exp(atoms.log_weights + densities)
-        # Outcomes that are all but impossible needn't be looked at.
-        owners, members = np.nonzero(chances > 1e-5 / outcomes)
-        if statistic.interest is None:
-            penalty = problem.value(truths[rows], statistic.peak.data)
-            penalty -= problem.log_likelihood(truths[rows], statistic.peak.data)
-            null = densities[owners, members] + penalty[owners]
-        else:
+        penalty = problem.value(truths[rows], statistic.peak.data)
+        penalty -= problem.log_likelihood(truths[rows], statistic.peak.data)
+        deviances = np.maximum(2 * (atoms.suprema - densities - penalty[:, None]), 0)
+        if statistic.interest is not None:
+            # A profile's deviance is no larger, so only likely and extreme outcomes need a refit.
+            doubtful = (deviances >= observed[rows, None] - TIE) & (chances > 2e-3 / outcomes)
+            owners, members = np.nonzero(doubtful)
             chosen = tuple(a if a.shape[-1] == 1 else a.take(members, axis=-1) for a in data)
             null = statistic.refit(truths[rows], chosen, owners, statistic.interest).values
-            null -= base[members]
-        deviances = np.zeros(chances.shape)
-        deviances[owners, members] = np.maximum(2 * (atoms.suprema[members] - null), 0)
+            deviances[owners, members] = 2 * (atoms.suprema[members] + base[members] - null)
         extreme = statistic.standardise(deviances, truths[rows]) >= observed[rows, None] - TIE
         # Far from every anchor the outcomes miss most of the probability, and the contour is tiny.
         contour[rows] = (chances * extreme).sum(axis=1) / np.maximum(chances.sum(axis=1), 0.5)

@@ -49,10 +49,17 @@ def cut_ends(
     if not len(rows) or (not contour.jumps and dimension > 1):
         return lengths
     # A contour that jumps, or has a second peak, can rise to the level again.
-    near = np.linspace(0.6, 1.6, 101 if contour.jumps else 21)
-    far = np.geomspace(1.7, 8, 24) if dimension == 1 else np.empty(0)
+    near = np.linspace(0.6, 1.6, 61 if contour.jumps else 21)
+    far = np.geomspace(1.7, 8, 16) if dimension == 1 else np.empty(0)
     grid, every = lengths[rows, None] * np.concatenate([[0], near, far]), np.arange(len(rows))
     if dimension == 1:
+        # The contour's first dip can come long before the deviance is large.
+        def root_deviance(places: Floats) -> Floats:
+            return np.sqrt(contour.statistic.best_given(locate(places))[0])
+
+        wide = cross(root_deviance, centre, directions[rows], radius_of(levels[rows], 1) + 1)
+        wide = np.minimum(wide, 30 + 8 * lengths[rows])[:, None] * np.linspace(0.03, 1, 30)
+        grid = np.sort(np.hstack([grid, wide]))
         grid = np.hstack([grid, np.geomspace(1.1 * grid[:, -1], FARTHEST + 2 * grid[:, -1], 12).T])
     for attempt in range(4):
         places = centre + grid[..., None] * directions[rows, None]

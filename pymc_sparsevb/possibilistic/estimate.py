@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_sparsevb.arrays import Flags, Floats
+from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.possibilistic.optimiser import Optimum, maximise
 from pymc_sparsevb.possibilistic.problem import Data, Objective, Penalty, Problem, differences
@@ -12,9 +12,9 @@ from pymc_sparsevb.possibilistic.rays import cross, random_directions
 
 # The climb stops early on a plateau, where going on would only chase rounding errors.
 CLIMB_TOLERANCE, POLISH_TOLERANCE = 1e-5, 1e-13
-# For logs and logits: the longest step, and how far from the estimate is as good as the bound.
-# Beyond that, differences of large terms in a density turn to noise.
-REACH, FAR = 4.0, 15.0
+# For logs and logits: the longest step, the longest climb, and how far from the estimate is as
+# good as the bound. Beyond that, differences of large terms in a density turn to noise.
+REACH, STRIDE, FAR = 4.0, 8.0, 15.0
 FAR_STARTS = 64
 FLAT = 0.01  # a deviance
 
@@ -61,6 +61,19 @@ class Peak:
             points = points - np.maximum(excess, 0)[:, None] * outward
         return points
 
+    def objective(self, data: Data) -> Objective:
+        """Beyond a limit, where the density may be mere rounding error, it goes on as a parabola."""
+        inner, lower, upper = self.problem.objective(data), self.estimate.lower, self.estimate.upper
+
+        def limited(points: Floats, rows: Indices) -> tuple[Floats, Floats]:
+            if not ((points < lower) | (points > upper)).any():
+                return inner(points, rows)
+            excess = points - np.clip(points, lower, upper)
+            values, gradients = inner(np.clip(points, lower, upper), rows)
+            return values + np.vecdot(excess, gradients - excess / 2), gradients - excess
+
+        return limited if self.problem.transformed.any() else inner
+
     def deviance(self, points: Floats) -> Floats:
         values = self.problem.value(self.within_limits(points), self.data)
         return np.maximum(2 * (self.height - values), 0.0)
@@ -71,19 +84,22 @@ class Peak:
 
 def find_peak(problem: Problem, rng: np.random.Generator) -> Peak:
     """Climb, measure the peak's shape, and climb again with it, until that gains nothing."""
-    dimension = problem.dimension
-    peak = _peak_at(problem, _feasible_start(problem, rng))
+    dimension, start = problem.dimension, _feasible_start(problem, rng)
+    stride = np.where(problem.transformed, STRIDE, np.inf)
+    peak = Peak.of(
+        problem, Estimate(start, np.eye(dimension), start - stride, start + stride, 0 * start)
+    )
     peak = _with_root(peak, np.diag(_scales(peak)))
     for attempt in range(30):
         # Far starts look for other peaks, once the near one has given the scale.
         explore = attempt in (0, 2) and not problem.likelihood.traits.unimodal
-        optimum = _climb(peak, FAR_STARTS * explore, rng)
-        gain, best = optimum.values.max() - peak.height, int(optimum.values.argmax())
+        points = peak.within_limits(_climb(peak, FAR_STARTS * explore, rng).points)
+        values = problem.value(points, peak.data)
         # Of equal peaks the nearest stays, which also keeps an estimate off a plateau's far end.
-        best = best if optimum.values[best] > optimum.values[0] + 10 * CLIMB_TOLERANCE else 0
-        root = peak.estimate.root
-        peak = _peak_at(problem, optimum.points[best])
-        peak = _with_root(peak, np.diag(_scales(peak)) if gain > dimension else root)
+        best = int(values.argmax()) if values.max() > values[0] + 10 * CLIMB_TOLERANCE else 0
+        gain, peak = values[best] - peak.height, _moved(peak, points[best])
+        if gain > dimension:
+            peak = _with_root(peak, np.diag(_scales(peak)))
         peak = _with_root(peak, _whiten(peak))
         if attempt >= 2 and gain < 10 * CLIMB_TOLERANCE:
             break
@@ -107,7 +123,7 @@ def far_peaks(peak: Peak, rng: np.random.Generator) -> Floats:
 
 def information(peak: Peak, step: float) -> Floats:
     """Minus the Hessian in the root's coordinates, by differences of the gradient."""
-    objective, root = peak.problem.objective(peak.data), peak.estimate.root
+    objective, root = peak.objective(peak.data), peak.estimate.root
 
     def gradients(points: Floats) -> Floats:
         return objective(points, np.zeros(len(points), np.intp))[1] @ root
@@ -123,10 +139,17 @@ def metric_of(problem: Problem, factors: Floats) -> Floats:
     return factors @ np.swapaxes(factors, -1, -2)
 
 
-def _peak_at(problem: Problem, point: Floats) -> Peak:
-    far = np.where(problem.transformed, FAR, np.inf)
-    estimate = Estimate(point, np.eye(len(point)), point - far, point + far, np.zeros(len(point)))
-    return Peak.of(problem, estimate)
+def _moved(peak: Peak, point: Floats) -> Peak:
+    """With more room for each log or logit, except on a side where it has next to no slope left."""
+    estimate, stride = peak.estimate, np.where(peak.problem.transformed, STRIDE, np.inf)
+    steps = np.diag(np.where(peak.problem.transformed, 0.5, 0.0))
+    height, *around = peak.problem.value(
+        np.vstack([point, point - steps, point + steps]), peak.data
+    )
+    below, above = np.abs(np.reshape(around, (2, -1)) - height) > 1e-3
+    lower = np.where(below, np.minimum(estimate.lower, point - stride), estimate.lower)
+    upper = np.where(above, np.maximum(estimate.upper, point + stride), estimate.upper)
+    return Peak.of(peak.problem, replace(estimate, point=point, lower=lower, upper=upper))
 
 
 def _with_root(peak: Peak, root: Floats) -> Peak:
@@ -176,7 +199,7 @@ def _climb(
     distances = np.geomspace(2, 50, far_starts)[:, None] * np.sqrt(len(point))
     offsets = distances * random_directions(far_starts, len(point), rng) @ root.T
     starts = np.vstack([point, point + np.clip(offsets, -peak.reach, peak.reach)])
-    objective: Objective = problem.objective(peak.data)
+    objective = peak.objective(peak.data)
     metrics, owners = metric_of(problem, root[None]), np.zeros(len(starts), np.intp)
     return maximise(objective, starts, metrics, owners, tolerance, peak.reach, problem.penalty)
 
@@ -197,7 +220,8 @@ def _whiten(peak: Peak) -> Floats:
         both = np.concatenate([axes, -axes])
         lengths = cross(peak.root_deviance, peak.estimate.point, both, 1.0).reshape(2, -1)
         # At a wall, the other side gives the scale. A flat axis keeps its length.
-        lengths = np.where(lengths < 1e-4 * lengths[::-1], np.inf, lengths).min(axis=0)
+        at_wall = (lengths < 1e-4 * lengths[::-1]) & np.isfinite(lengths[::-1])
+        lengths = np.where(at_wall, np.inf, lengths).min(axis=0)
         lengths = np.where(np.isfinite(lengths) & (lengths > 0), lengths, 1.0)
         peak = _with_root(peak, axes.T * lengths)
         if np.abs(np.log(lengths)).max() < 0.5:
@@ -214,7 +238,12 @@ def _check_identified(peak: Peak, rng: np.random.Generator) -> None:
     directions = random_directions(6, problem.dimension, rng) @ estimate.root.T
     lengths = np.minimum(cross(peak.root_deviance, estimate.point, directions, 1.5), 1.5)
     null = np.ones(problem.dimension)
-    for point in peak.within_limits(estimate.point + 0.99 * lengths[:, None] * directions):
+    points = peak.within_limits(estimate.point + 0.99 * lengths[:, None] * directions)
+    # Near a bound some outcomes are too rare to be simulated, so the model's start is tried too.
+    points = np.vstack(
+        [points, problem.start + 0.1 * problem.transformed * rng.normal(size=len(null))]
+    )
+    for point in points[np.isfinite(problem.value(points, peak.data))]:
         data = problem.likelihood.summarise(problem.likelihood.draw(point[None], count, rng))
         scores = problem.objective(data)(np.tile(point, (count, 1)), np.arange(count))[1]
         scores = np.nan_to_num(scores, posinf=0.0, neginf=0.0)
@@ -249,21 +278,41 @@ def _with_limits(peak: Peak) -> Peak:
     falls, rises = problem.transformed & (np.minimum(down, up) < FLAT) & [down <= up, down > up]
     escape = rises.astype(float) - falls
     if not problem.sparse:
-        # Under separation, some direction loses nothing however far it is followed.
-        basis = np.linalg.eigh(np.nan_to_num(information(peak, 1e-3), posinf=0, neginf=0))[1]
-        outward = np.linalg.solve(estimate.root, estimate.point - problem.start)
-        trials = np.vstack([basis.T, -basis.T, outward / (np.linalg.norm(outward) or np.nan)])
-        trials = trials @ estimate.root.T
-        far = estimate.point + 5 * trials
-        values = problem.value(peak.within_limits(far) if escape.any() else far, peak.data)
-        is_flat = peak.height - values < FLAT
-        is_flat[-1] &= not is_flat[:-1].any()
-        flat = trials[is_flat]
-        moved = np.abs(flat) > 0.1 * np.linalg.norm(estimate.root, axis=1)
-        # A coordinate that has met its limit makes any direction along it look flat.
-        moved &= ~problem.transformed | ~escape.any()
-        escape += (flat * moved).sum(axis=0)
+        escape += _separation(peak, falls | rises)
     far = np.where(problem.transformed & (escape == 0), FAR, np.inf)
     lower = np.where(falls, estimate.point, estimate.point - far)
     upper = np.where(rises, estimate.point, estimate.point + far)
     return replace(peak, estimate=replace(estimate, lower=lower, upper=upper, escape=escape))
+
+
+def _separation(peak: Peak, held: Flags) -> Floats:
+    """A direction, beside the `held` coordinates, that loses nothing however far it is followed."""
+    problem, point, root = peak.problem, peak.estimate.point, peak.estimate.root
+    spectrum, basis = np.linalg.eigh(np.nan_to_num(information(peak, 1e-3), posinf=0, neginf=0))
+    outward = np.linalg.solve(root, point - problem.start)
+    level = basis.T[np.abs(spectrum) < 0.05]
+    trials = np.vstack([level, -level, outward / (np.linalg.norm(outward) or np.nan)])
+    if not len(level):
+        return 0 * point
+    # The direction is only roughly known, so each trial then climbs across it.
+    across = (root * ~held[:, None]) @ (
+        np.eye(len(point)) - trials[:, :, None] * trials[:, None, :]
+    )
+    starts = point + 3 * trials @ root.T * ~held
+    objective, owners = problem.objective(peak.data), np.arange(len(trials))
+    ends, values = maximise(objective, starts, metric_of(problem, across), owners, 1e-9, peak.reach)
+    moves = (ends - point) / 3
+    moves *= np.abs(moves) > 0.1 * np.linalg.norm(root, axis=1)
+    is_flat = (np.abs(peak.height - values) < FLAT) & moves.any(axis=1)
+    is_flat[-1] &= not is_flat[:-1].any()
+    escape = moves[is_flat].sum(axis=0)
+    if (
+        peak.height - problem.value((point + 6 * escape)[None], peak.data)[0] > 1
+        and problem.transformed[escape != 0].any()
+    ):
+        raise UnsupportedModelError(
+            f"The estimate of {quoted(dict.fromkeys(np.array(problem.names)[escape != 0].tolist()))} "
+            "is on a bound that its transform doesn't reach in a straight line, so fit_im can't map "
+            "the contour around it. Declare it entry by entry, as increments with pm.HalfFlat."
+        )
+    return escape

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import expit, ndtr
 
 from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.families.probit import log_cdf
 from pymc_sparsevb.possibilistic.counts import draw_binomial, draw_poisson
 from pymc_sparsevb.possibilistic.problem import Data, Map, Traits
-from pymc_sparsevb.selection.probit import log_cdf
 
 
 @dataclass(frozen=True)

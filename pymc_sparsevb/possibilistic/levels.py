@@ -45,12 +45,16 @@ def move_to_level(quantity: Quantity, points: Floats, targets: Floats, root: Flo
         return points
     points, rows = points.copy(), np.arange(len(points))
     misses, trust = quantity.function(points) - targets, np.full(len(points), 2.0)
-    arrived = np.zeros(len(points), bool)
+    arrived, typical = np.zeros(len(points), bool), np.zeros(targets.shape)
     with np.errstate(all="ignore"):
         for _ in range(80):
             jacobian = quantity.jacobian(points[rows], root)
             scales = np.linalg.norm(jacobian, axis=2)
-            slack = ON_LEVEL * scales + 1e-13 * np.abs(targets[rows])
+            # The slope can vanish on the level itself, as that of abs does.
+            typical[rows] = np.where(typical[rows] > 0, typical[rows], scales)
+            slack = ON_LEVEL * np.maximum(scales, 1e-4 * typical[rows]) + 1e-13 * np.abs(
+                targets[rows]
+            )
             arrived[rows] = (np.abs(misses[rows]) <= slack).all(axis=1)
             going = ~arrived[rows] & (trust[rows] > 1e-9) & (trust[rows] < 1e7)
             rows, jacobian, scales = rows[going], jacobian[going], scales[going] + 1e-300

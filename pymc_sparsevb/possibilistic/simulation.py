@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import chdtrc
 
 from pymc_sparsevb.arrays import Floats, in_pieces
 from pymc_sparsevb.errors import UnsupportedModelError
@@ -16,6 +17,7 @@ from pymc_sparsevb.selection.problem import Report
 # A task's data sets stay in the processor's last cache.
 TASK_ENTRIES, LARGEST_TASK = 600_000, 8192
 VALUES_AT_ONCE = 2_000_000
+FALSE_ALARM_RATE = 0.002
 PLAUSIBLE = 1.645  # the root deviance by which nuisance values may fall short of the best
 
 
@@ -64,6 +66,10 @@ def simulate(
 
 def exact_contour(statistic: Statistic, points: Floats, count: int, workshop: Workshop) -> Floats:
     """The share of `count` data sets, simulated at each point, that fit it no better than ours."""
+    return np.max([_shares(each, points, count, workshop) for each in statistic.variants()], axis=0)
+
+
+def _shares(statistic: Statistic, points: Floats, count: int, workshop: Workshop) -> Floats:
     observed, truths = statistic.observe(points)
     discrete = statistic.peak.problem.likelihood.traits.discrete
     tolerance, slack = (TIGHT_TOLERANCE, TIE) if discrete else (REFIT_TOLERANCE, 1e-9)
@@ -92,6 +98,8 @@ def prepare(statistic: Statistic, budget: float, workshop: Workshop) -> Statisti
     affordable = budget / statistic.cost
     count = int(np.clip(affordable / 10 / len(truths), 50, 500))
     statistic = statistic.with_restarts(truths, count, workshop.rng)
+    if statistic.peak.problem.likelihood.traits.resampled:
+        _check_resamples(replace(statistic, interest=None), truths[:1], workshop)
     has_nuisance = len(statistic.centre) < statistic.peak.problem.dimension
     if has_nuisance and not statistic.peak.problem.likelihood.traits.resampled:
         total = int(np.clip(budget / statistic.cost, 2000, 20_000))
@@ -100,10 +108,19 @@ def prepare(statistic: Statistic, budget: float, workshop: Workshop) -> Statisti
     return statistic
 
 
+def _check_resamples(statistic: Statistic, truth: Floats, workshop: Workshop) -> None:
+    if (unmoved := np.mean(simulate(statistic, truth, 400, workshop) < 1e-3)) > 0.6:
+        raise UnsupportedModelError(
+            f"{unmoved:.0%} of the resamples have the same estimate as the data, so the bootstrap "
+            "can't measure its error. That happens with few rows, many ties or an estimate on its "
+            'bound. Use resample="model", or "smoothed" for a quantile.'
+        )
+
+
 def _least_favourable(
     statistic: Statistic, truths: Floats, total: int, workshop: Workshop
-) -> Floats:
-    """The plausible change in the nuisance values that makes large deviances likeliest.
+) -> Floats | None:
+    """The plausible change in the nuisance values that most alters the deviance, if any does.
 
     These simulations only choose the change. The contour comes from fresh ones, so it doesn't
     inherit the luck of a maximum.
@@ -115,11 +132,18 @@ def _least_favourable(
     offsets = PLAUSIBLE * random_directions(40, len(nuisance), workshop.rng)
     trials = statistic.shifted(np.repeat(truths, 20, axis=0), offsets @ nuisance @ root.T)
     values = simulate(statistic, trials, total // len(trials), workshop)
-    # Capped near the usual levels, so that a few wild values don't choose.
-    scores = np.minimum(values, np.quantile(values, 0.97, method="lower")).mean(axis=1)
-    slope = (scores - scores.mean()) @ offsets
-    if not np.isfinite(slope).all() or not slope.any():
-        return np.zeros(len(point))
+    # The share above the median and above the 90% point, as standard scores within each end.
+    ends = values.reshape(2, 20, -1)
+    cuts = np.quantile(ends, [0.5, 0.9], axis=(1, 2), method="lower")
+    shares = (ends > cuts[:, :, None, None]).mean(axis=3)
+    errors = np.sqrt(np.array([0.25, 0.09]) / ends.shape[2])[:, None, None]
+    scores = (shares - shares.mean(axis=2, keepdims=True)) / errors
+    slopes = np.einsum("cek,ekj->cej", scores, offsets.reshape(2, 20, -1)).reshape(4, -1)
+    # With no dependence, each of these is about chi-square.
+    evidence = (slopes**2).sum(axis=1) * len(nuisance) / (20 * PLAUSIBLE**2)
+    if chdtrc(len(nuisance), evidence.max()) > FALSE_ALARM_RATE / 4:
+        return None
+    slope = slopes[evidence.argmax()]
     direction = root @ (slope @ nuisance) / np.linalg.norm(slope)
 
     def root_deviance(points: Floats) -> Floats:

@@ -53,8 +53,7 @@ def solve(
             return Solution(matching.published_boundary(wald, alpha, count, workshop), count, True)
 
     stitched = stitch(statistic, precision, workshop)
-    assert stitched.surface is not None
-    size = precision.wanted if stitched.jumps else stitched.surface.effective_size
+    size = precision.wanted if stitched.jumps else min(s.effective_size for s in stitched.surfaces)
     contour: Stitched | Family = stitched
     if family is not None and settings.method == "mass":
         contour = matching.match_mass(family, stitched, alpha, workshop.rng)

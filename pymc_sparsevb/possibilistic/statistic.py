@@ -38,7 +38,9 @@ class Statistic:
     interest: Quantity | None = None
     restarts: int = 0
     # From a profile's best nuisance values to the least favourable of the plausible ones.
+    # It is None where a trial showed no sign that those matter. The truths are `side` times it away.
     shift: Floats | None = None
+    side: int = 0
 
     @cached_property
     def centre(self) -> Floats:
@@ -83,15 +85,17 @@ class Statistic:
             absurd = peak.deviance(anchors) > peak.deviance(starts)
             anchors[absurd] = starts[absurd]
         optimum = self.refit(anchors, peak.data, np.arange(len(points)), interest)
-        return np.maximum(2 * (peak.height - optimum.values), 0.0), optimum.points
+        return np.maximum(2 * (peak.height - optimum.values), 0.0), peak.within_limits(
+            optimum.points
+        )
 
     def observe(self, points: Floats) -> tuple[Floats, Floats]:
         """The real data's statistic at each point, and the truth from which to simulate for it."""
         deviances, truths = self.best_given(points)
         if self.peak.problem.likelihood.traits.resampled:
             return deviances, np.tile(self.resampled_truth, (len(points), 1))
-        if self.shift is not None:
-            truths = self.shifted(truths, self.shift)
+        if self.shift is not None and self.side:
+            truths = self.shifted(truths, self.side * self.shift)
         return self.standardise(deviances[:, None], truths)[:, 0], truths
 
     @cached_property
@@ -113,10 +117,8 @@ class Statistic:
         ).points[0]
 
     def variants(self) -> list["Statistic"]:
-        """A contour that jumps is uneven in the nuisance values, so it is tried at several."""
-        if self.shift is None:
-            return [self]
-        return [replace(self, shift=shift) for shift in (self.shift, None, -self.shift)]
+        """The contour is the highest of theirs."""
+        return [replace(self, side=side) for side in ([0] if self.shift is None else [0, 1, -1])]
 
     def shifted(self, truths: Floats, shifts: Floats) -> Floats:
         """The truths with other nuisance values, where those are possible."""
@@ -196,7 +198,7 @@ class Statistic:
     ) -> Optimum:
         """The best of a climb from the anchor and of the restarts."""
         problem, reach = self.peak.problem, self.peak.reach
-        objective, dimension = problem.objective(data), problem.dimension
+        objective, dimension = self.peak.objective(data), problem.dimension
         directions = random_directions(self.restarts, dimension, np.random.default_rng(0))
         offsets = [np.zeros(dimension), *(RESTART_DISTANCES[: self.restarts, None] * directions)]
         best = None

@@ -4,7 +4,7 @@ The deviance T costs one evaluation, and carries the skew and the shape. Its sur
 changes slowly, so it is simulated at some anchors and interpolated.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -38,7 +38,7 @@ class Precision:
 @dataclass(frozen=True)
 class Stitched:
     statistic: Statistic
-    surface: Surface | None
+    surfaces: tuple[Surface, ...] = ()  # for the variants of the statistic
     atoms: Atoms | None = None
 
     @property
@@ -48,11 +48,13 @@ class Stitched:
     def radius(self, points: Floats) -> Floats:
         """Without a surface, this is Wilks's approximation."""
         roots = np.sqrt(self.statistic.observe(points)[0])
-        if self.surface is None:
+        if not self.surfaces:
             return roots
         radii, finite = np.full(len(points), np.inf), np.isfinite(roots)
         places = self.places(points[finite], roots[finite])
-        radii[finite] = self.surface.radius(roots[finite], places)
+        radii[finite] = np.min(
+            [each.radius(roots[finite], places) for each in self.surfaces], axis=0
+        )
         return radii
 
     def __call__(self, points: Floats) -> Floats:
@@ -80,37 +82,48 @@ class Stitched:
 
 
 def stitch(statistic: Statistic, precision: Precision, workshop: Workshop) -> Stitched:
-    """Add anchors in rounds, until the surface is precise enough."""
+    variants, surfaces, truths = statistic.variants(), [], []
+    share = replace(precision, budget=precision.budget / len(variants))
+    first = statistic.observe(_anchors(Stitched(statistic), 8, workshop.rng))[1]
+    few_outcomes = has_few_outcomes(statistic, first, workshop.rng)
+    for variant in variants:
+        surface, anchors = _fit_in_rounds(variant, share, few_outcomes, workshop)
+        surfaces.append(surface)
+        truths.append(anchors)
+    if not few_outcomes:
+        return Stitched(statistic, tuple(surfaces))
+    everywhere, affordable = np.concatenate(truths), precision.budget / statistic.cost
+    total = np.clip(20 * affordable, 4 * precision.least, ATOM_SAMPLES * precision.wanted)
+    atoms = collect_atoms(statistic, everywhere, int(total / len(everywhere)) + 1, workshop.rng)
+    return Stitched(statistic, tuple(surfaces), atoms)
+
+
+def _fit_in_rounds(
+    statistic: Statistic, precision: Precision, rough: bool, workshop: Workshop
+) -> tuple[Surface, Floats]:
+    """Add anchors until the surface is precise enough. Also returns the anchors' truths."""
     traits = statistic.peak.problem.likelihood.traits
     affordable = precision.budget / statistic.cost
     aim = np.clip(affordable / 2, precision.least, precision.wanted)
     count = max(int(np.ceil(1.5 * aim / ROUNDS[0])), 20)
-    contour, few_outcomes = Stitched(statistic, None), False
+    contour, count = Stitched(statistic), min(count, 250) if rough else count
     places: list[Floats] = []
     truths: list[Floats] = []
     deviances: list[Floats] = []
     for size in ROUNDS:
         points = _anchors(contour, size, workshop.rng)
         observed, new_truths = statistic.observe(points)
-        if not truths and (few_outcomes := has_few_outcomes(statistic, new_truths, workshop.rng)):
-            count = min(count, 250)
         # Resampling is the same wherever the point is.
         places.append(contour.places(points, np.sqrt(observed) * (not traits.resampled)))
         truths.append(new_truths)
         deviances.append(simulate(statistic, new_truths, count, workshop))
         surface = fit_surface(np.concatenate(places), np.concatenate(deviances))
-        contour = Stitched(statistic, surface)
+        contour = Stitched(statistic, (surface,))
         spent = count * len(surface.anchors) >= affordable
         enough = surface.effective_size >= (precision.least if spent else precision.wanted)
-        if enough or (few_outcomes and len(truths) > 1):
+        if enough or (rough and len(truths) > 1):
             break
-    if few_outcomes:
-        variants = statistic.variants()[1:]
-        everywhere = np.concatenate([*truths, *(each.observe(points)[1] for each in variants)])
-        total = np.clip(20 * affordable, 4 * precision.least, ATOM_SAMPLES * precision.wanted)
-        atoms = collect_atoms(statistic, everywhere, int(total / len(everywhere)) + 1, workshop.rng)
-        contour = Stitched(statistic, surface, atoms)
-    return contour
+    return surface, np.concatenate(truths)
 
 
 def _anchors(contour: Stitched, count: int, rng: np.random.Generator) -> Floats:
@@ -119,6 +132,14 @@ def _anchors(contour: Stitched, count: int, rng: np.random.Generator) -> Floats:
     shares = (np.arange(count // 2)[::-1] + rng.uniform(size=count // 2)) / (count // 2)
     levels = np.repeat(LEAST_LEVEL + (1 - LEAST_LEVEL) * shares**2, 2)
     directions = random_directions(count, dimension, rng) @ statistic.root.T
+    if statistic.interest is None and statistic.peak.estimate.unattained.any():
+        # Several parameters may be at their bounds, and few directions bring them all back.
+        inward = statistic.peak.problem.start - statistic.centre
+        inward = inward * statistic.peak.estimate.unattained
+        inward /= np.linalg.norm(np.linalg.solve(statistic.root, inward))
+        directions[::3] = (
+            inward + rng.uniform(0.1, 1, (len(directions[::3]), 1)) ** 2 * directions[::3]
+        )
     lengths = cross(contour.radius, statistic.centre, directions, radius_of(levels, dimension))
     # Where the contour never falls so low, any distance will do.
     lengths = np.where(np.isfinite(lengths), lengths, rng.exponential(2.0, count))

@@ -75,7 +75,8 @@ class Explorer:
         )
         found = np.flatnonzero(np.isfinite(points).all(axis=1))
         if targets.shape[1] < len(self.centre) and len(found):
-            points[found] = self._climb(quantity, points[found])
+            climbed = self._climb(quantity, points[found])
+            points[found] = np.where(np.isnan(climbed), points[found], climbed)
         candidates = list(points.reshape(2, len(targets), -1))
         if self.contour.jumps and targets.shape[1] < len(self.centre):
             offsets = np.random.default_rng(0).normal(0, 0.3, (NEIGHBOURS, len(self.centre)))

@@ -1,6 +1,7 @@
 """Turn the form of a linear predictor into a design matrix: one column for each coefficient."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -16,9 +17,11 @@ ADVICE = "Give each coefficient at most one indicator of its own, as in X @ (gam
 class Design:
     """The predictor is offset + sum_j effect_j * columns[j], with
 
-        effect_j = gamma[indicator_j] * (shift_j + scale_j * beta[slab_j])
+        effect_j = shift[state, j] + scale[state, j] * beta[slab_j]
 
-    Masked columns come first, and a column outside the mask has the indicator ABSENT.
+    The state is 0 when the column's indicator is 1, and 1 when it is 0. That state's effect is zero
+    unless the column is `spiked`. Masked columns come first, and a column outside the mask has the
+    indicator ABSENT. So has a `silenced` one, which is multiplied by zero.
     """
 
     columns: Floats
@@ -27,6 +30,11 @@ class Design:
     slab: Indices
     scale: Floats
     shift: Floats
+    silenced: Flags
+
+    @cached_property
+    def spiked(self) -> Indices:
+        return np.flatnonzero(self.scale[1])
 
 
 @dataclass(frozen=True)
@@ -55,15 +63,47 @@ def read_design(predictor: Form, priors: Priors) -> Design:
         np.concatenate([table.columns for table in tables], out=np.empty((n_terms, n_rows))),
     )
     table = _merge_repeats(table)
+    table, spikes = _split_spikes(table, priors)
     coefficients = np.flatnonzero(table.slab >= 0)
-    order = _declared_order(table.indicator[coefficients], table.slab[coefficients], priors)
+    switches = np.maximum(table.indicator[coefficients], priors.switch[table.slab[coefficients]])
+    order = _declared_order(switches, table.slab[coefficients], priors)
     in_place = np.array_equal(coefficients[order], np.arange(len(order)))
     main = table.take(slice(len(order)) if in_place else coefficients[order])
-    _check_pairing(main, priors)
-    offset, shift = _fold_constants(main, table.take(table.slab < 0), priors)
+    _check_pairing(main, spikes[main.slab], priors)
+
+    # In a centred mixture the indicator changes the prior, and leaves the predictor alone.
+    centred = (main.indicator == ABSENT) & (switches[order] != ABSENT)
+    scale = np.array(
+        [main.scale + spikes[main.slab], np.where(centred, main.scale, spikes[main.slab])]
+    )
+    main = replace(main, indicator=switches[order])
+    offset, shift = _fold_constants(main, scale[1] != 0, table.take(table.slab < 0), priors)
     # Undo the rounding of sqrt(2) inside the link, so that beta is its own effect.
-    scale = np.where(np.abs(np.abs(main.scale) - 1) < 1e-7, np.sign(main.scale), main.scale)
-    return Design(main.columns, offset, main.indicator, main.slab, scale, shift)
+    scale = np.where(np.abs(np.abs(scale) - 1) < 1e-7, np.sign(scale), scale)
+    # A coefficient that is multiplied by zero is never in, and its indicator sees no data.
+    silenced = scale[0] == 0
+    if (silenced & (shift[0] != 0)).any():
+        raise UnsupportedModelError(
+            "A non-centred coefficient has scale 0, which makes its effect a fixed number. "
+            "Give it a positive scale, or move the term into an offset."
+        )
+    scale[0, silenced], indicator = 1.0, np.where(silenced, ABSENT, main.indicator)
+    return Design(main.columns, offset, indicator, main.slab, scale, shift, silenced)
+
+
+def _split_spikes(table: _Table, priors: Priors) -> tuple[_Table, Floats]:
+    """Take out the unmasked terms that repeat a masked one, and give their scale for each slab."""
+    masked = np.full(len(priors.switch) + 1, ABSENT)
+    switched = np.flatnonzero((table.slab >= 0) & (table.indicator != ABSENT))
+    masked[table.slab[switched]] = switched
+    hosts = np.where(table.indicator == ABSENT, masked[np.maximum(table.slab, ABSENT)], ABSENT)
+    spikes, terms = np.zeros(len(priors.switch)), np.flatnonzero(hosts != ABSENT)
+    if not len(terms):
+        return table, spikes
+    ratio, proportional = _ratios(table.columns[terms], table.columns[hosts[terms]])
+    terms = terms[proportional]
+    spikes[table.slab[terms]] = ratio[proportional] * table.scale[terms]
+    return table.take(np.setdiff1d(np.arange(len(hosts)), terms)), spikes
 
 
 def _declared_order(indicator: Indices, slab: Indices, priors: Priors) -> Indices:
@@ -140,40 +180,38 @@ def _ratios(rows: Floats, bases: Floats) -> tuple[Floats, Flags]:
     return ratio, error <= 1e-12 * np.abs(rows).max(axis=1)
 
 
-def _check_pairing(table: _Table, priors: Priors) -> None:
+def _check_pairing(table: _Table, spikes: Floats, priors: Priors) -> None:
     if not len(table.slab):
         raise UnsupportedModelError(f"The predictor has no Normal coefficient. {ADVICE}")
     slabs, counts = np.unique(table.slab, return_counts=True)
-    if counts.max() > 1:
-        slab = slabs[counts.argmax()]
+    switch = priors.switch[table.slab]
+    wrong = (table.indicator != ABSENT) & (switch != ABSENT) & (switch != table.indicator)
+    wrong |= (spikes != 0) & (np.abs(table.scale + spikes) <= 1e-12 * np.abs(spikes))
+    if counts.max() > 1 or wrong.any():
+        slab = slabs[counts.argmax()] if counts.max() > 1 else table.slab[wrong.argmax()]
         masks = {
             locate(priors.indicators, k).name for k in table.indicator[table.slab == slab] if k >= 0
         }
         raise UnsupportedModelError(
             f"An entry of {locate(priors.slabs, slab).name!r} is not simply switched off by a 0 in "
-            f"{quoted(sorted(masks))}: it has several indicators, or an effect when its indicator "
-            f"is 0. {ADVICE}"
-        )
-    indicators, counts = np.unique(table.indicator[table.indicator >= 0], return_counts=True)
-    if counts.max(initial=0) > 1:
-        name = locate(priors.indicators, indicators[counts.argmax()]).name
-        raise UnsupportedModelError(
-            f"One entry of {name!r} switches {counts.max()} coefficients together. {ADVICE}"
+            f"{quoted(sorted(masks))}: it has several indicators, or an effect only when its "
+            f"indicator is 0. {ADVICE}"
         )
 
 
-def _fold_constants(main: _Table, constants: _Table, priors: Priors) -> tuple[Floats, Floats]:
-    """The offset, and the part of each effect that doesn't come from its slab."""
+def _fold_constants(
+    main: _Table, spiked: Flags, constants: _Table, priors: Priors
+) -> tuple[Floats, Floats]:
+    """The offset, and in both states the part of each effect that doesn't come from its slab."""
     # The extra last entry answers for ABSENT.
     by_indicator = np.full(len(priors.probability) + 1, ABSENT)
-    by_slab = np.full(len(priors.sd) + 1, ABSENT)
+    by_slab = np.full(len(priors.switch) + 1, ABSENT)
     masked = main.indicator >= 0
     by_indicator[main.indicator[masked]] = np.flatnonzero(masked)
-    by_slab[main.slab[~masked]] = np.flatnonzero(~masked)
-    switched = constants.indicator >= 0
-    host = np.where(
-        switched, by_indicator[constants.indicator], by_slab[centre_code(constants.slab)]
-    )
+    by_slab[main.slab] = np.arange(len(main.slab))
+    switched, own = constants.indicator >= 0, by_slab[centre_code(constants.slab)]
+    fits = (own >= 0) & ((main.indicator[own] == constants.indicator) | (~switched & spiked[own]))
+    host = np.where(fits, own, np.where(switched, by_indicator[constants.indicator], ABSENT))
 
     ratio, proportional = _ratios(constants.columns, main.columns[host])
     folds = proportional & (host >= 0)
@@ -184,5 +222,10 @@ def _fold_constants(main: _Table, constants: _Table, priors: Priors) -> tuple[Fl
             f"{name!r} switches a fixed term of the predictor, with no Normal coefficient of "
             f"its own. {ADVICE}"
         )
-    shift = np.bincount(host[folds], (ratio * constants.scale)[folds], len(main.slab))
-    return constants.scale[~folds] @ constants.columns[~folds], shift.astype(float)
+    amounts = ratio * constants.scale
+    on, always = (
+        np.bincount(host[f], amounts[f], len(main.slab)) for f in (folds, folds & ~switched)
+    )
+    return constants.scale[~folds] @ constants.columns[~folds], np.array(
+        [on, always * spiked], float
+    )

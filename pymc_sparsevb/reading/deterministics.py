@@ -1,66 +1,71 @@
-"""Compute a model's Deterministics for many draws at once, without compiling."""
+"""Compute a model's Deterministics and missing responses for many draws at once."""
+
+from collections.abc import Mapping
 
 import numpy as np
-import pytensor.tensor as pt
-from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
 
 from pymc_sparsevb.arrays import Array, Floats
-from pymc_sparsevb.errors import UnsupportedModelError
 from pymc_sparsevb.reading import forms
-from pymc_sparsevb.reading.evaluate import evaluate
 from pymc_sparsevb.reading.forms import Form
-from pymc_sparsevb.reading.graph import is_random, random_output
+from pymc_sparsevb.reading.graph import random_output
 from pymc_sparsevb.reading.interpret import Known, interpret
+from pymc_sparsevb.reading.program import compile_program
 from pymc_sparsevb.reading.regression import Regression
 
 CHUNK_ENTRIES = 500_000
 
 
 def compute_deterministics(
-    regression: Regression, names: list[str], indicators: Array, slabs: Floats
+    regression: Regression,
+    names: list[str],
+    indicators: Array,
+    slabs: Floats,
+    hyperparameters: Mapping[str, Array],
+    rng: np.random.Generator,
 ) -> dict[str, Array]:
-    """Each row of `indicators` and `slabs` is a draw, and so is each row of a result."""
+    """Each row of `indicators` and `slabs` is a draw, and so is each row of the other arrays."""
     if not names:
         return {}
-    outputs = [regression.graph.deterministics[name] for name in names]
-    values = dict(regression.values)
+    graph, values = regression.graph, dict(regression.values)
+    outputs = [graph.derived[name] for name in names]
     interpret(outputs, values)
-    draws = [random_output(v) for v in (*regression.graph.free.values(), regression.graph.response)]
-    for name, output in zip(names, outputs, strict=True):
-        if is_random([output], known=draws):
-            raise UnsupportedModelError(
-                f"The Deterministic {name!r} makes a random draw of its own. Declare that draw as "
-                f"a variable of the model, or leave {name!r} out of var_names."
-            )
+    hyper = {random_output(graph.free[name]): array for name, array in hyperparameters.items()}
+    # What was read holds only at the hyperparameters' reference values.
+    changing, free = (
+        set(hyper),
+        [*map(random_output, graph.free.values()), random_output(graph.response)],
+    )
+    for node in toposort(outputs, blockers=free):
+        if changing.intersection(node.inputs):
+            changing.update(node.outputs)
     # The linear parts come from their forms, by matrix products; the graph does the rest.
-    understood = {v for v, value in values.items() if isinstance(value, Form | Known)}
-    frontier = [v for v in ancestors(outputs, blockers=understood) if v in understood]
-    inputs = {
-        variable: pt.tensor(dtype=variable.type.dtype, shape=(None, *variable.type.shape))
-        for variable in frontier
-        if isinstance(values[variable], Form)
-    }
-    constants = {v: values[v].array for v in frontier if v not in inputs}
-    batched = vectorize_graph(outputs, {**inputs, **{v: v for v in constants}})
+    understood = {v for v, value in values.items() if isinstance(value, Form | Known)} - changing
+    leaves = understood | set(hyper)
+    frontier = [variable for variable in ancestors(outputs, blockers=leaves) if variable in leaves]
+    inputs = [v for v in frontier if v in hyper or isinstance(values[v], Form)]
 
+    def arguments(rows: slice) -> list[Array]:
+        arrays = [
+            hyper[v][rows]
+            if v in hyper
+            else _cast(forms.values_at(values[v], indicators[rows], slabs[rows]), v.dtype)
+            for v in inputs
+        ]
+        return [np.moveaxis(array, 0, -1) for array in arrays]
+
+    examples = {v: array[..., 0] for v, array in zip(inputs, arguments(slice(1)), strict=True)}
+    constants = {v: values[v].array for v in frontier if v not in examples}
+    program = compile_program(examples, outputs, constants)
     results: dict[str, Array] = {}
-    chunk = max(CHUNK_ENTRIES // (slabs.shape[1] + regression.problem.n_rows), 64)
+    chunk = max(CHUNK_ENTRIES // (slabs.shape[1] + program.width), 64)
     for start in range(0, len(slabs), chunk):
         rows = slice(start, start + chunk)
-        given = {
-            batch: _cast(
-                forms.values_at(values[variable], indicators[rows], slabs[rows]), batch.dtype
-            )
-            for variable, batch in inputs.items()
-        }
-        for name, output, value in zip(
-            names, outputs, evaluate(batched, constants | given), strict=True
-        ):
+        arrays = program(*arguments(rows), rng=rng, size=len(slabs[rows]))
+        for name, output, array in zip(names, outputs, arrays, strict=True):
             if name not in results:
-                shape = np.shape(value)[np.ndim(value) - output.type.ndim :]
-                results[name] = np.empty((len(slabs), *shape), output.type.dtype)
-            results[name][rows] = value
+                results[name] = np.empty((len(slabs), *array.shape[:-1]), output.type.dtype)
+            results[name][rows] = np.moveaxis(array, -1, 0)
     return results
 
 

@@ -11,7 +11,6 @@ from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
-from pytensor.ifelse import IfElse
 from pytensor.scalar import Composite
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -65,7 +64,7 @@ def run_node(node: Apply, inputs: list[Any]) -> list[Any]:
         return [run_elementwise(node, inputs)]
     if isinstance(op, DimShuffle):
         return [shuffle(np.asarray(inputs[0]), op.new_order)]
-    if isinstance(op, IfElse):
+    if type(op).__name__ == "IfElse":
         return inputs[1 : 1 + op.n_outs] if inputs[0] else inputs[1 + op.n_outs :]
     if isinstance(op, Blockwise):
         return _run_blockwise(node, inputs)

@@ -21,11 +21,15 @@ class ModelGraph:
     """The variables by name. With `pymc.dims` they are copies, lowered to plain tensors."""
 
     free: dict[str, Variable]
-    deterministics: dict[str, Variable]
+    derived: dict[str, Variable]  # the Deterministics, and any missing responses
     response_name: str
     response: Variable
     observations: Variable
     data_names: set[str]
+
+    @property
+    def has_missing(self) -> bool:
+        return self.response_name.removesuffix("_observed") + "_unobserved" in self.derived
 
     def names_behind(self, variables: Iterable[Variable]) -> str:
         """The free variables that these depend on, for a message."""
@@ -40,14 +44,20 @@ def read_graph(model: pm.Model) -> ModelGraph:
     outputs = [*named, response, model.rvs_to_values[response]]
     outputs = lower_dims(outputs)
     lowered = dict(zip((variable.name for variable in named), outputs, strict=False))
+    free = {variable.name for variable in model.free_RVs} - missing_names(model)
     return ModelGraph(
-        free={variable.name: lowered[variable.name] for variable in model.free_RVs},
-        deterministics={variable.name: lowered[variable.name] for variable in model.deterministics},
+        free={name: variable for name, variable in lowered.items() if name in free},
+        derived={name: variable for name, variable in lowered.items() if name not in free},
         response_name=response.name,
         response=outputs[-2],
         observations=outputs[-1],
         data_names={variable.name for variable in model.data_vars},
     )
+
+
+def missing_names(model: pm.Model) -> set[str]:
+    """PyMC makes a free variable of a response's missing entries."""
+    return {v.name.removesuffix("_observed") + "_unobserved" for v in model.observed_RVs}
 
 
 def lower_dims(outputs: list[Variable]) -> list[Variable]:
@@ -111,10 +121,4 @@ def _check_structure(model: pm.Model) -> None:
         raise UnsupportedModelError(
             f"The model has several observed variables, {quoted(observed)}, and only one is "
             "supported. Concatenate their rows into one response, or use pm.sample."
-        )
-    missing = observed[0].removesuffix("_observed")
-    if any(variable.name == f"{missing}_unobserved" for variable in model.free_RVs):
-        raise UnsupportedModelError(
-            f"{missing!r} has missing values, which PyMC turns into free variables. "
-            "Drop those rows from the response and from the design."
         )

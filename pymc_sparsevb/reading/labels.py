@@ -17,6 +17,9 @@ def label_coefficients(model: pm.Model, priors: Priors, design: Design) -> list[
     """A coordinate of the coefficient, or else of its indicator; otherwise a name like beta[3]."""
     of_slabs = _coordinates(model, priors.slabs)
     of_indicators = [*_coordinates(model, priors.indicators), None]
+    # A group's label would fit only its first column.
+    for indicator in np.flatnonzero(np.bincount(design.indicator + 1)[1:] > 1):
+        of_indicators[indicator] = None
     labels: list[Label] = []
     taken: set[Label | None] = {None}
     for slab, indicator in zip(design.slab.tolist(), design.indicator.tolist(), strict=True):

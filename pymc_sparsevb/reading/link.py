@@ -1,14 +1,16 @@
-"""Recognise a probit link by its values, however it was written."""
+"""Recognise a link by its values, however it was written."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import product
 from math import prod
 
 import numpy as np
 import pytensor
-from scipy.special import expit, logit, ndtr, ndtri
 
 from pymc_sparsevb.arrays import Array, Floats
 from pymc_sparsevb.errors import UnsupportedModelError
+from pymc_sparsevb.families.gaussian import Gaussian
+from pymc_sparsevb.families.likelihood import Likelihood
 from pymc_sparsevb.reading import forms
 from pymc_sparsevb.reading.evaluate import run_elementwise
 from pymc_sparsevb.reading.forms import Form
@@ -17,29 +19,32 @@ from pymc_sparsevb.reading.interpret import Curve, Known, Value, first_nonlinear
 from pymc_sparsevb.reading.priors import Priors
 
 ADVICE = (
-    "Write it as pm.math.invprobit(alpha + X @ (gamma * beta)), with no clipping, or use pm.sample."
+    "Write alpha + X @ (gamma * beta), with no clipping, inside any link: svb.invprobit, "
+    "pm.math.sigmoid or pm.math.exp. Or use pm.sample."
 )
 
 
-def read_predictor(probability: Value, graph: ModelGraph, priors: Priors) -> Form:
-    """The form eta for which the probability is Phi(eta)."""
-    subject = f"The probability of {graph.response_name!r}"
-    if isinstance(probability, Known):
-        raise UnsupportedModelError(f"{subject} depends on no free variable. {ADVICE}")
-    if isinstance(probability, Form):
-        raise UnsupportedModelError(f"{subject} has no probit link. {ADVICE}")
-    if isinstance(probability, Curve):
-        for base, function in _as_function_of_one_form(probability, priors):
-            if line := _match(function, probability.shape, ndtr, ndtri):
+def read_predictor(
+    mean: Value, families: Sequence[type[Likelihood]], graph: ModelGraph, priors: Priors
+) -> tuple[Form, type[Likelihood]]:
+    """The form eta, and the one of the families, for which the mean is family.mean(eta)."""
+    subject, names = f"The mean of {graph.response_name!r}", " or ".join(f.name for f in families)
+    if isinstance(mean, Known):
+        raise UnsupportedModelError(f"{subject} depends on no coefficient. {ADVICE}")
+    if isinstance(mean, Form):
+        if Gaussian in families:
+            return mean, Gaussian
+        raise UnsupportedModelError(f"{subject} has no {names} link. {ADVICE}")
+    if isinstance(mean, Curve):
+        for (base, function), family in product(_as_function_of_one_form(mean, priors), families):
+            if line := _match(function, mean.shape, family.mean, family.link):
                 slope, intercept = line
                 scaled = forms.multiply(base, forms.constant(slope))
-                return Form(probability.shape, scaled.parts + forms.constant(intercept).parts)
-            if _match(function, probability.shape, expit, logit):
-                raise UnsupportedModelError(f"{subject} has a logit link, not a probit. {ADVICE}")
-    node = first_nonlinear_node(probability)
+                return Form(mean.shape, scaled.parts + forms.constant(intercept).parts), family
+    node = first_nonlinear_node(mean)
     raise UnsupportedModelError(
-        f"{subject} is not the probit of a predictor that is linear in the coefficients. "
-        f"The first step that isn't linear is {node.op} of "
+        f"{subject} is not the {names} mean of a predictor that is linear in the "
+        f"coefficients. The first step that isn't linear is {node.op} of "
         f"{graph.names_behind(node.inputs) or 'a draw that is no variable of the model'}. {ADVICE}"
     )
 
@@ -54,7 +59,7 @@ def _as_function_of_one_form(
     rng = np.random.default_rng(0)
     indicators = rng.random((8, len(priors.probability))) < 0.5
     indicators[:2] = [[False], [True]]
-    slabs = priors.sd * rng.standard_normal((8, len(priors.sd)))
+    slabs = np.minimum(priors.sd[0], 1e3) * rng.standard_normal((8, len(priors.switch)))
     samples = [forms.values_at(leaf, indicators, slabs) for leaf in leaves]
     candidates: list[tuple[Form, Callable[[Floats], Floats]]] = []
     for base, sample in zip(leaves, samples, strict=True):
@@ -119,10 +124,13 @@ def _match(
         found, expected = function((scores - intercept) / slope), link(scores)
     # Rounding is forgiven, but not a floor or a ceiling, however small: that is a clip.
     precision = np.finfo(pytensor.config.floatX).eps
-    tolerance = 4.5 * precision + np.sqrt(precision) * np.minimum(expected, 1 - expected)
-    tolerance[np.abs(scores) > 100] = 0.0
+    with np.errstate(invalid="ignore"):
+        room = np.minimum(np.abs(expected), np.abs(1 - expected))
+        tolerance = 4.5 * precision * np.maximum(np.abs(expected), 1) + np.sqrt(precision) * room
+        tolerance[np.abs(scores) > 100] = 0.0
+        close = (np.abs(found - expected) <= tolerance) | (found == expected)
     undefined_tail = np.isnan(found) & (np.abs(scores) > 8)
-    if not ((np.abs(found - expected) <= tolerance) | undefined_tail).all():
+    if not (close | undefined_tail).all():
         return None
     return forms.compress(slope.round(13)), forms.compress(intercept.round(13))
 

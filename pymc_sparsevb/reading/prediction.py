@@ -1,6 +1,7 @@
 """Read the linear predictor of new rows."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from math import prod
 from typing import Any
 
@@ -13,29 +14,39 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import Elemwise
 
 from pymc_sparsevb.errors import quoted
+from pymc_sparsevb.families.likelihood import Likelihood
 from pymc_sparsevb.reading.data import find_data, known_data
 from pymc_sparsevb.reading.evaluate import Values
 from pymc_sparsevb.reading.forms import Form
 from pymc_sparsevb.reading.graph import ModelGraph, random_output, read_graph
+from pymc_sparsevb.reading.hyperparameters import find_hyperparameters
 from pymc_sparsevb.reading.interpret import interpret
 from pymc_sparsevb.reading.link import read_predictor
 from pymc_sparsevb.reading.priors import Priors, read_priors
-from pymc_sparsevb.reading.regression import response_parameters
+from pymc_sparsevb.reading.regression import at_references
+from pymc_sparsevb.reading.response import read_response
 
 
-def read_new_predictor(
-    model: pm.Model, data: Mapping[str, Any]
-) -> tuple[Form, Priors, pd.Index | None]:
-    """The predictor, the free variables, and the new rows' labels if they have any.
+@dataclass(frozen=True)
+class NewRows:
+    predictor: Form
+    family: type[Likelihood]
+    priors: Priors
+    index: pd.Index | None  # the rows' labels, if they have any
+
+
+def read_new_predictor(model: pm.Model, data: Mapping[str, Any]) -> NewRows:
+    """The predictor at the hyperparameters' reference values.
 
     The response's own data and shape play no part, so the new rows may be any number.
     """
     graph = read_graph(model)
-    probability = response_parameters(graph)[-1]
-    current: Values = {}
+    response = read_response(graph)
+    mean = _without_mask(response.mean) if graph.has_missing else response.mean
+    current = at_references(*find_hyperparameters(model, graph, response.noise, {}))
     priors = read_priors(model, graph, current)
     draws = [random_output(variable) for variable in graph.free.values()]
-    used = set(ancestors([probability], blockers=draws))
+    used = set(ancestors([mean], blockers=draws))
     new = {find_data(graph, name): value for name, value in data.items()}
     new = {variable: value for variable, value in new.items() if variable in used}
     if data and not new:
@@ -51,7 +62,7 @@ def read_new_predictor(
         value = value.to_pandas() if isinstance(value, xr.DataArray) else value
         flipped = False
         if len(shape) == 2:
-            partners = _partners(variable, probability, graph)
+            partners = _partners(variable, mean, graph)
             flipped, labels = _column_layout(model, variable.name, shape, partners, priors)
             value = _as_rows(variable.name, value, shape[not flipped], labels, flipped)
         if isinstance(value, pd.DataFrame | pd.Series):
@@ -61,8 +72,8 @@ def read_new_predictor(
         values[variable] = known_data(variable, value.T if flipped else value)
         row_counts |= {shape[flipped]} if shape else set()
     try:
-        values |= _fitted_statistics(probability, draws, set(new), row_counts, current)
-        (value,) = interpret([probability], values)
+        values |= _fitted_statistics(mean, draws, set(new), row_counts, current)
+        (value,) = interpret([mean], values)
     except (ValueError, IndexError) as error:
         others = sorted({variable.name for variable in used - set(new)} & graph.data_names)
         hint = f"Give new values for {quoted(others)} too, if they differ by row. "
@@ -70,14 +81,23 @@ def read_new_predictor(
             f"The new data don't fit the model ({error}). {hint if others else ''}"
             'Every array with an entry for each row must be replaceable, as in pm.Data("Z", Z).'
         ) from error
-    return read_predictor(value, graph, priors), priors, index
+    predictor, family = read_predictor(value, response.families, graph, priors)
+    return NewRows(predictor, family, priors, index)
 
 
-def _partners(design: Variable, probability: Variable, graph: ModelGraph) -> list[str]:
-    """The free variables that a design meets first on its way to the probability."""
+def _without_mask(mean: Variable) -> Variable:
+    """With missing responses, PyMC picks the observed rows' means out of all the rows'."""
+    node = mean.owner
+    return (
+        node.inputs[0] if node and type(node.op).__name__.startswith("AdvancedSubtensor") else mean
+    )
+
+
+def _partners(design: Variable, mean: Variable, graph: ModelGraph) -> list[str]:
+    """The free variables that a design meets first on its way to the mean."""
     behind = {random_output(variable): {name} for name, variable in graph.free.items()}
     from_design, partners = {design}, set()
-    for node in toposort([probability], blockers=list(behind)):
+    for node in toposort([mean], blockers=list(behind)):
         names = set().union(*(behind.get(variable, ()) for variable in node.inputs))
         behind |= dict.fromkeys(node.outputs, names)
         if from_design.intersection(node.inputs):
@@ -141,7 +161,7 @@ def _by_name(name: str, frame: pd.DataFrame, width: int, choices: list[tuple]) -
 
 
 def _fitted_statistics(
-    probability: Variable,
+    mean: Variable,
     draws: list[Variable],
     replaced: set[Variable],
     row_counts: set[int],
@@ -153,10 +173,10 @@ def _fitted_statistics(
     """
     if not replaced:
         return {}
-    interpret([probability], current)
+    interpret([mean], current)
     changed = set(replaced)
     frozen: Values = {}
-    for node in toposort([probability], blockers=draws):
+    for node in toposort([mean], blockers=draws):
         inputs = [variable for variable in node.inputs if variable in changed]
         if not inputs:
             continue

@@ -1,16 +1,20 @@
-"""Read the free variables: Bernoulli indicators and Normal slabs with known parameters."""
+"""Read the indicators and the coefficients, given the hyperparameters."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from pymc_sparsevb.arrays import Array, Floats
+from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
+from pymc_sparsevb.modeling.g_prior import CLASS_NAME
 from pymc_sparsevb.reading import forms
 from pymc_sparsevb.reading.evaluate import Values, evaluate
+from pymc_sparsevb.reading.forms import ABSENT, Form, NotAffineError
 from pymc_sparsevb.reading.graph import ModelGraph, distribution_name, random_output
 from pymc_sparsevb.reading.interpret import Known, interpret
 
@@ -22,6 +26,7 @@ class FreeVariable:
     name: str
     shape: tuple[int, ...]
     start: int
+    draw: Variable
 
     @property
     def entries(self) -> slice:
@@ -29,21 +34,45 @@ class FreeVariable:
 
 
 @dataclass(frozen=True)
+class Zellner:
+    """A GPrior. Its entry j is in with indicator[j] or, where that is ABSENT, if always[j]."""
+
+    variable: FreeVariable
+    correlations: Floats
+    lengths: Floats
+    indicator: Indices
+    always: Flags
+
+
+@dataclass(frozen=True)
 class Priors:
+    """A slab entry's `mean` and `sd` are in row 0 when its `switch` is 1 or ABSENT, else in row 1.
+
+    A flat prior has an infinite sd. For a GPrior, they are those of an excluded entry.
+    """
+
     indicators: list[FreeVariable]
     slabs: list[FreeVariable]
     probability: Floats
     mean: Floats
     sd: Floats
+    switch: Indices
+    zellner: Zellner | None
 
 
 def read_priors(model: pm.Model, graph: ModelGraph, values: Values) -> Priors:
-    """Number the entries of the free variables, and put their forms in `values`."""
+    """Number the entries of the free variables that `values` lacks, and put their forms in it."""
     variables: dict[str, list[FreeVariable]] = {"indicator": [], "slab": []}
-    tables = {"indicator": [np.empty((1, 0))], "slab": [np.empty((2, 0))]}
+    tables = {"indicator": [np.empty((1, 0))], "slab": [np.empty((5, 0))]}
+    zellner = None
     for name, variable in graph.free.items():
-        draw = random_output(variable)
-        kind, parameters = _read_parameters(name, draw, graph, values)
+        if (draw := random_output(variable)) in values:
+            continue
+        structure = None
+        if distribution_name(draw.owner) == CLASS_NAME and zellner is None:
+            kind, (parameters, structure) = "slab", _read_zellner(name, draw, graph, values)
+        else:
+            kind, parameters = _read_parameters(name, draw, graph, values)
         if (transform := model.rvs_to_transforms.get(model[name])) is not None:
             raise UnsupportedModelError(
                 f"{name!r} has the transform {type(transform).__name__}, which can constrain its "
@@ -55,13 +84,20 @@ def read_priors(model: pm.Model, graph: ModelGraph, values: Values) -> Priors:
         start = variables[kind][-1].entries.stop if variables[kind] else 0
         numbers = start + np.argsort(order, axis=None).reshape(shape)
         values[draw] = forms.monomial(shape, **{kind: numbers})
-        variables[kind].append(FreeVariable(name, order.shape, start))
+        variables[kind].append(FreeVariable(name, order.shape, start, draw))
         tables[kind].append(parameters.reshape(len(parameters), -1)[:, order.ravel()])
+        if structure is not None:
+            zellner = Zellner(variables[kind][-1], *structure)
+    slabs, probability = np.hstack(tables["slab"]), np.hstack(tables["indicator"])[0]
+    switch = slabs[4].astype(np.intp)
     return Priors(
         variables["indicator"],
         variables["slab"],
-        *np.hstack(tables["indicator"]),
-        *np.hstack(tables["slab"]),
+        probability,
+        slabs[:2],
+        slabs[2:4],
+        switch,
+        zellner,
     )
 
 
@@ -72,44 +108,51 @@ def locate(variables: list[FreeVariable], number: int) -> FreeVariable:
 def _read_parameters(
     name: str, draw: Variable, graph: ModelGraph, values: Values
 ) -> tuple[str, Floats]:
-    """The variable's kind, and its parameters stacked along a first axis at its full shape."""
+    """The variable's kind, and its parameters stacked along a first axis at its full shape.
+
+    For a slab those are two means, two sds and the switch, as in `Priors`.
+    """
     node, op = draw.owner, draw.owner.op
-    if not isinstance(op, pm.Bernoulli | pm.Binomial | pm.Normal | pm.MvNormal):
+    if not isinstance(op, pm.Bernoulli | pm.Binomial | pm.Normal | pm.MvNormal | pm.Flat):
         raise UnsupportedModelError(
-            f"{name!r} has a {distribution_name(node)} prior. The free variables must be Bernoulli "
-            "indicators and Normal coefficients, with known parameters. Write a coefficient as "
-            "pm.Normal, replace a hyperparameter by a number or pm.Data, or use pm.sample."
+            f"{name!r} has a {distribution_name(node)} prior. Indicators must be pm.Bernoulli, and "
+            "coefficients pm.Normal, pm.Flat or one svb.GPrior. Write it so, or use pm.sample."
         )
     inputs = [op.size_param(node), *op.dist_params(node)]
-    try:
-        arguments = interpret(inputs, values)
-    except ValueError as error:
-        raise ValueError(f"The parameters of {name!r} can't be computed: {error}.") from error
-    if not all(isinstance(argument, Known) for argument in arguments):
-        raise UnsupportedModelError(
-            f"The prior of {name!r} depends on {graph.names_behind(inputs) or 'a random draw'}. "
-            "Its parameters must be known: give numbers, arrays or pm.Data, and switch a "
-            "coefficient off by multiplying it by its indicator, as in gamma * beta."
-        )
-    size, *parameters = (argument.array for argument in arguments if isinstance(argument, Known))
-    if isinstance(op, pm.MvNormal):
-        parameters[1] = _independent_sds(name, parameters[1])
-        size = None if size is None else (*size, parameters[1].shape[-1])
+    may_switch = isinstance(op, pm.Normal)
+    (_, size, _), *arguments = (_two_states(name, v, graph, values, may_switch) for v in inputs)
+    parameters: list[Array] = [state for _, on, off in arguments for state in (on, off)]
+    switches = [which for which, _, _ in arguments]
+    if isinstance(op, pm.Bernoulli | pm.Binomial):
+        parameters = parameters[::2]
+    elif isinstance(op, pm.Flat):
+        parameters = list(map(np.array, [0, 0, np.inf, np.inf, ABSENT]))
+    else:
+        if isinstance(op, pm.MvNormal):
+            parameters[2:] = [_independent_sds(name, parameters[2])] * 2
+            size = None if size is None else (*size, parameters[2].shape[-1])
+        if ((switches[0] != switches[1]) & (np.minimum(*switches) != ABSENT)).any():
+            raise UnsupportedModelError(
+                f"The mean and sigma of {name!r} have different indicators."
+            )
+        parameters.append(np.maximum(*switches))
     shapes = [np.shape(parameter) for parameter in parameters]
     try:
         shape = np.broadcast_shapes(*shapes) if size is None else tuple(map(int, size))
         table = np.array([np.broadcast_to(parameter, shape) for parameter in parameters], float)
     except ValueError:
         raise ValueError(
-            f"The parameters of {name!r} have shapes {quoted(shapes)}, which don't fit its own. "
-            "Give each one value, or one for each entry."
+            f"The parameters of {name!r} have shapes {quoted(dict.fromkeys(shapes))}, which don't "
+            "fit its own. Give each one value, or one for every entry."
         ) from None
 
+    if isinstance(op, pm.Flat):
+        return "slab", table
     if isinstance(op, pm.Normal | pm.MvNormal):
-        _require(np.isfinite(table[0]), table[0], f"The mean of {name!r} must be finite")
-        positive = (table[1] > 1e-100) & (table[1] < 1e100)
+        _require(np.isfinite(table[:2]), table[:2], f"The mean of {name!r} must be finite")
+        positive = (table[2:4] > 1e-100) & (table[2:4] < 1e100)
         _require(
-            positive, table[1], f"The scale of {name!r} must be positive, from 1e-100 to 1e100"
+            positive, table[2:4], f"The scale of {name!r} must be positive, from 1e-100 to 1e100"
         )
         return "slab", table
     if (table[:-1] != 1).any():
@@ -119,6 +162,46 @@ def _read_parameters(
     within = (table[-1] >= 0) & (table[-1] <= 1)
     _require(within, table[-1], f"The probability of {name!r} must be between 0 and 1")
     return "indicator", table[-1:]
+
+
+def _two_states(
+    name: str, parameter: Variable, graph: ModelGraph, values: Values, may_switch: bool
+) -> tuple[Array, Any, Any]:
+    """The indicator that switches a parameter, if any, and its values when that is 1 and 0."""
+    try:
+        (value,) = interpret([parameter], values)
+    except ValueError as error:
+        raise ValueError(f"The parameters of {name!r} can't be computed: {error}.") from error
+    if isinstance(value, Known):
+        return np.array(ABSENT), value.array, value.array
+    if isinstance(value, Form) and may_switch:
+        with suppress(NotAffineError):
+            which, off, on = forms.two_values(value)
+            return which, on, off
+    raise UnsupportedModelError(
+        f"The prior of {name!r} depends on {graph.names_behind([parameter]) or 'a random draw'}. "
+        "Its parameters may only be known, hold a shared hyperparameter or, for a pm.Normal, "
+        "switch with one indicator each. Or use pm.sample."
+    )
+
+
+def _read_zellner(
+    name: str, draw: Variable, graph: ModelGraph, values: Values
+) -> tuple[Floats, tuple[Floats, Floats, Indices, Flags]]:
+    parameters = draw.owner.op.dist_params(draw.owner)[:4]
+    correlations, lengths, (indicator, on, off), scale = (
+        _two_states(name, each, graph, values, True)
+        if k == 2
+        else _two_states(name, each, graph, values, False)[1]
+        for k, each in enumerate(parameters)
+    )
+    indicator, on, off, _ = np.broadcast_arrays(indicator, on, off, lengths)
+    if ((indicator != ABSENT) & ((on == 0) | (off != 0))).any():
+        raise UnsupportedModelError(f"The gamma of the GPrior {name!r} must be its indicators.")
+    sd = np.ravel(scale) / lengths
+    _require((sd > 0) & np.isfinite(sd), sd, f"The scale of {name!r} must be positive")
+    table = np.array(np.broadcast_arrays(0.0, 0.0, sd, sd, ABSENT))
+    return table, (correlations, lengths, indicator, on != 0)
 
 
 def _independent_sds(name: str, covariance: Floats) -> Floats:

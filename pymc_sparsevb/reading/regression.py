@@ -1,31 +1,42 @@
-"""Read a spike-and-slab regression from a PyMC model, and check it against the model's graph."""
+"""Read a spike-and-slab regression from a PyMC model, hyperparameters and all."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Any
 
 import numpy as np
 import pymc as pm
-from pytensor.graph.basic import Variable
-from pytensor.scalar import Cast
-from scipy.special import ndtr
+from pytensor.graph.traversal import ancestors
 
-from pymc_sparsevb.arrays import Array, Floats
-from pymc_sparsevb.compat import IDENTITY_OPS
+from pymc_sparsevb.arrays import Array, Floats, Indices
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
-from pymc_sparsevb.reading import forms
+from pymc_sparsevb.reading.conditional import Conditional, check_against_graph, read_conditional
 from pymc_sparsevb.reading.data import replace_data
-from pymc_sparsevb.reading.design import Design, read_design
-from pymc_sparsevb.reading.evaluate import Values, evaluate
-from pymc_sparsevb.reading.forms import ABSENT, Form
-from pymc_sparsevb.reading.graph import ModelGraph, distribution_name, random_output, read_graph
-from pymc_sparsevb.reading.interpret import Known, interpret, known, positions_of
+from pymc_sparsevb.reading.design import Design
+from pymc_sparsevb.reading.evaluate import Values
+from pymc_sparsevb.reading.forms import ABSENT
+from pymc_sparsevb.reading.graph import ModelGraph, read_graph
+from pymc_sparsevb.reading.hyperparameters import RateVariable, ScaleVariable, find_hyperparameters
+from pymc_sparsevb.reading.interpret import known
 from pymc_sparsevb.reading.labels import Label, label_coefficients
-from pymc_sparsevb.reading.link import ADVICE, read_predictor
 from pymc_sparsevb.reading.priors import Priors, read_priors
-from pymc_sparsevb.selection.probit import Probit
+from pymc_sparsevb.reading.response import check_counts, read_response
+from pymc_sparsevb.selection.hyperpriors import Pool, Scale
 from pymc_sparsevb.selection.problem import Problem
+
+PROBES = (0.7, -4.3)  # the coordinates at which each scale is tried
+
+
+@dataclass(frozen=True)
+class Powers:
+    """What a scale variable does: it multiplies each of these by exp(power * coordinate).
+
+    The first axis is for an indicator of 1, and then of 0.
+    """
+
+    prior: Floats  # each slab entry's sd
+    design: Floats  # each coefficient's scale
+    noise: float
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,9 @@ class Regression:
     observations: Array
     graph: ModelGraph
     values: Values
+    scales: dict[ScaleVariable, Powers]
+    rates: list[RateVariable]
+    sources: Indices  # each indicator's entry among those of `rates`, or ABSENT
 
 
 def read_regression(
@@ -49,128 +63,82 @@ def read_regression(
     With `layout_only`, the response is all zeros, so that the design may have any rows.
     """
     graph = read_graph(model)
-    values = replace_data(graph, data or {})
-    priors = read_priors(model, graph, values)
-    probability, observations = _read_response(graph, values)
-    try:
-        (value,) = interpret([probability], values)
-    except (ValueError, IndexError) as error:
-        raise ValueError(
-            f"The shapes in the probability of {graph.response_name!r} don't fit together "
-            f"({error}). Check that the data have one column for each coefficient."
-        ) from error
-    predictor = read_predictor(value, graph, priors)
-    if layout_only:
-        observations = np.zeros(predictor.shape, int)
-    rows = _match_rows(predictor, probability, observations, graph)
-    with np.errstate(invalid="ignore"):  # NaN in the data is reported below, with its place
-        design = read_design(_one_entry_per_row(predictor, rows), priors)
-    labels = label_coefficients(model, priors, design)
-    problem, design = _make_problem(design, priors, observations)
+    response, given = read_response(graph), replace_data(graph, data or {})
+    scales, rates = find_hyperparameters(model, graph, response.noise, given)
+    given |= at_references(scales, rates)
+    base = read_conditional(model, graph, response, dict(given), layout_only)
+    labels = label_coefficients(model, base.priors, base.design)
+    if not layout_only:
+        check_counts(graph.response_name, response, base.observations.ravel(), base.weights)
+    problem = _make_problem(base)
     _check_finite(problem, labels)
-    regression = Regression(problem, design, priors, labels, observations, graph, values)
-    _check_against_graph(regression, probability, rows)
-    return regression
+    check_against_graph(base, problem, graph, response)
 
-
-def response_parameters(graph: ModelGraph) -> list[Variable]:
-    """The number of trials, if the response has one, and then its probability."""
-    node = random_output(graph.response).owner
-    if not isinstance(node.op, pm.Bernoulli | pm.Binomial):
-        raise UnsupportedModelError(
-            f"{graph.response_name!r} has a {distribution_name(node)} distribution, and only a "
-            "binary response is supported: pm.Bernoulli with a probit link. Or use pm.sample."
-        )
-    return list(node.op.dist_params(node))
-
-
-def _read_response(graph: ModelGraph, values: Values) -> tuple[Variable, Array]:
-    """The response's probability, and its data."""
-    name, draw = graph.response_name, random_output(graph.response)
-    *trials, probability = response_parameters(graph)
-    # PyMC casts the data to integers, which would hide a 0.7.
-    data = graph.observations
-    while data.owner and (
-        type(data.owner.op).__name__ in IDENTITY_OPS
-        or isinstance(getattr(data.owner.op, "scalar_op", None), Cast)
-    ):
-        data = data.owner.inputs[0]
-    observed, *counts = interpret([data, *trials], values)
-    if not all(isinstance(count, Known) and np.all(count.array == 1) for count in counts):
-        raise UnsupportedModelError(
-            f"{name!r} is Binomial with n other than 1. Give each trial a row of its own."
-        )
-    if not isinstance(observed, Known):
-        raise UnsupportedModelError(f"The data of {name!r} are random. Observe a fixed array.")
-    observations = np.asarray(observed.array)
-    if observations.size == 0:
-        raise ValueError(f"{name!r} has no rows of data.")
-    if not ((observations == 0) | (observations == 1)).all():
-        found = quoted(np.unique(observations).tolist())
-        raise UnsupportedModelError(
-            f"The data of {name!r} must be 0 or 1, but hold {found}. "
-            'Recode them, as in observed=(y == "case") or observed=(y > 0).'
-        )
-    observations = observations.astype(graph.response.type.dtype)
-    if draw is not graph.response and observations.ndim > 1:
-        # pymc.dims has transposed the draw, so its probability has other axes than its data.
-        raise UnsupportedModelError(f"{name!r} has several dims. Stack them into one dim of rows.")
-    values[draw] = known(observations)
-    return probability, observations
-
-
-def _match_rows(
-    predictor: Form, probability: Variable, observations: Array, graph: ModelGraph
-) -> Array:
-    """For each observation, the flat position of its predictor."""
-    axes = zip(
-        predictor.shape[::-1],
-        observations.shape[::-1],
-        probability.type.broadcastable[::-1],
-        strict=False,
+    in_mean, powers = set(ancestors([response.mean], blockers=base.draws)), {}
+    for scale in scales:
+        changes = ({scale.draw: _known_scale(scale, u)} for u in PROBES)
+        like = None if scale.draw in in_mean else base
+        probes = [
+            read_conditional(model, graph, response, given | c, layout_only, like) for c in changes
+        ]
+        powers[scale] = _read_powers(scale.name, base, probes)
+    sources = _read_sources(model, graph, given, rates, base)
+    if misused := [rate.name for rate in rates if rate.draw in in_mean]:
+        raise UnsupportedModelError(f"{quoted(misused)} must only be an inclusion probability.")
+    problem = replace(
+        problem,
+        scales=tuple(_make_scale(scale, each, base.design) for scale, each in powers.items()),
+        pool=_make_pool(rates, sources, problem),
     )
-    too_many = len(predictor.shape) > observations.ndim
-    if too_many or any(own != full and not stretches for own, full, stretches in axes):
-        raise ValueError(
-            f"The probability of {graph.response_name!r} has shape {predictor.shape}, but its data "
-            f"have shape {observations.shape}. Give the design one row for each observation."
-        )
-    return np.broadcast_to(positions_of(predictor), observations.shape).ravel()
-
-
-def _one_entry_per_row(predictor: Form, rows: Array) -> Form:
-    if max(predictor.shape, default=1) == prod(predictor.shape) == len(rows):
-        return predictor.map(lambda array: array.reshape(-1, array.shape[-1]), rows.shape)
-    return forms.gather(predictor, rows)
-
-
-def _make_problem(design: Design, priors: Priors, observations: Array) -> tuple[Problem, Design]:
-    inclusion = np.append(priors.probability, 1.0)[design.indicator]
-    # A coefficient that is multiplied by zero is never in, and its indicator sees no data.
-    silenced = design.scale == 0
-    if (silenced & (design.shift != 0)).any():
-        raise UnsupportedModelError(
-            "A non-centred coefficient has scale 0, which makes its effect a fixed number. "
-            "Give it a positive scale, or move the term into an offset."
-        )
-    design = replace(
-        design,
-        indicator=np.where(silenced, ABSENT, design.indicator),
-        scale=np.where(silenced, 1.0, design.scale),
+    observations = base.observations.astype(graph.response.type.dtype)
+    return Regression(
+        problem,
+        base.design,
+        base.priors,
+        labels,
+        observations,
+        graph,
+        base.values,
+        powers,
+        rates,
+        sources,
     )
-    problem = Problem(
-        columns=design.columns,
+
+
+def at_references(scales: list[ScaleVariable], rates: list[RateVariable]) -> Values:
+    values = {rate.draw: known(rate.mean.reshape(rate.shape)) for rate in rates}
+    return values | {scale.draw: _known_scale(scale, 0.0) for scale in scales}
+
+
+def _known_scale(scale: ScaleVariable, coordinate: float) -> Any:
+    return known(np.reshape(scale.value(coordinate), [1] * scale.draw.ndim))
+
+
+def _by_column(design: Design, table: Floats) -> Floats:
+    """A value for each of the problem's columns, from one for each state and coefficient."""
+    return np.concatenate([table[0], table[1, design.spiked]])
+
+
+def _make_problem(read: Conditional) -> Problem:
+    design, priors, spiked = read.design, read.priors, read.design.spiked
+    inclusion = np.where(design.silenced, 0.0, np.append(priors.probability, 1.0)[design.indicator])
+    mean, sd = read.effect_priors
+    return Problem(
+        columns=np.vstack([design.columns, design.columns[spiked]])
+        if len(spiked)
+        else design.columns,
         offset=design.offset,
-        likelihood=Probit(2.0 * observations.ravel() - 1),
-        prior_inclusion=np.where(silenced, 0.0, inclusion),
-        slab_mean=design.shift + design.scale * priors.mean[design.slab],
-        slab_variance=(design.scale * priors.sd[design.slab]) ** 2,
+        likelihood=read.family(read.observations.ravel().astype(float), read.weights),
+        prior_inclusion=np.append(inclusion, 1 - inclusion[spiked]),
+        slab_mean=_by_column(design, mean),
+        slab_variance=_by_column(design, sd) ** 2,
+        indicators=np.append(design.indicator, design.indicator[spiked]),
+        spiked=spiked,
     )
-    return problem, design
 
 
 def _check_finite(problem: Problem, labels: list[Label]) -> None:
-    usable = np.isfinite(problem.squared_norms * problem.slab_variance + problem.slab_mean)
+    usable = np.isfinite(problem.squared_norms + problem.slab_mean) & (problem.slab_variance > 0)
     if not usable.all():
         column = int(usable.argmin())
         row = np.abs(problem.columns[column]).argmax()
@@ -187,33 +155,82 @@ def _check_finite(problem: Problem, labels: list[Label]) -> None:
         )
 
 
-def _check_against_graph(regression: Regression, probability: Variable, rows: Array) -> None:
-    """The last line of defence: at random points, both must give the same probabilities."""
-    problem, design, priors = regression.problem, regression.design, regression.priors
-    rng = np.random.default_rng(0)
-    constants = {
-        v: value.array for v, value in regression.values.items() if isinstance(value, Known)
-    }
-    unit = np.sqrt(
-        problem.n_rows
-        / problem.n_columns
-        / np.where(problem.squared_norms > 0, problem.squared_norms, 1)
+def _read_powers(name: str, base: Conditional, probes: list[Conditional]) -> Powers:
+    def powers(probe: Conditional, coordinate: float) -> Floats:
+        pairs = [(probe.priors.sd, base.priors.sd), (probe.design.scale, base.design.scale)]
+        pairs.append((base.weights**0.5, probe.weights**0.5))
+        with np.errstate(all="ignore"):
+            logs = [np.where(new == old, 0.0, np.log(new / old)).ravel() for new, old in pairs]
+        return np.concatenate(logs) / coordinate
+
+    def keeps_the_rest(probe: Conditional) -> bool:
+        pairs = [
+            (probe.priors.mean, base.priors.mean),
+            (probe.priors.probability, base.priors.probability),
+        ]
+        pairs += [
+            (getattr(probe.design, n), getattr(base.design, n))
+            for n in ("shift", "offset", "columns")
+        ]
+        return all(a is b or (a.shape == b.shape and np.allclose(a, b, 1e-9, 0)) for a, b in pairs)
+
+    if all(map(keeps_the_rest, probes)):
+        first, second = map(powers, probes, PROBES)
+        edges = np.cumsum([base.priors.sd.size, base.design.scale.size])
+        prior, design, noise = np.split(first.round(6), edges)
+        if np.allclose(first, second, atol=1e-6) and np.ptp(noise) == 0:
+            return Powers(prior.reshape(2, -1), design.reshape(2, -1), noise[0])
+    raise UnsupportedModelError(
+        f"{name!r} is neither a Normal or Flat coefficient nor a scale. A hyperparameter may only "
+        "multiply the standard deviations of some coefficients or of the noise, as a power or "
+        "through exp. Write it so, make it a number, or use pm.sample."
     )
-    for share_included, reach in [(0.5, 1.0), (0.3, 3.0), (0.8, 20.0)]:
-        indicators = (rng.random((1, len(priors.probability))) < share_included).astype(int)
-        slabs = priors.sd * rng.standard_normal((1, len(priors.sd)))
-        effects = reach * unit * rng.standard_normal(problem.n_columns)
-        slabs[0, design.slab] = (effects - design.shift) / design.scale
-        effects *= np.append(indicators, 1)[design.indicator]
-        effects[(problem.prior_inclusion == 0) & (design.indicator == ABSENT)] = 0.0
-        given = dict(constants)
-        for draw in map(random_output, regression.graph.free.values()):
-            value = forms.values_at(regression.values[draw], indicators, slabs)[0]
-            given[draw] = value.astype(int) if draw.type.dtype.startswith("int") else value
-        found: Floats = np.ravel(evaluate([probability], given)[0])[rows]
-        if (np.abs(found - ndtr(problem.offset + effects @ problem.columns)) > 1e-5).any():
-            raise UnsupportedModelError(
-                f"The probability of {regression.graph.response_name!r} looks like a probit "
-                f"regression on {regression.graph.names_behind([probability])}, but differs from "
-                f"one at some values of them. {ADVICE}"
-            )
+
+
+def _make_scale(scale: ScaleVariable, powers: Powers, design: Design) -> Scale:
+    slab_powers = _by_column(design, powers.prior[:, design.slab] + powers.design)
+    return Scale(
+        scale.name, scale.grid, scale.log_density, scale.bounded, slab_powers, powers.noise
+    )
+
+
+def _read_sources(
+    model: pm.Model, graph: ModelGraph, given: Values, rates: list[RateVariable], base: Conditional
+) -> Indices:
+    """Give every entry a value of its own, and see where those turn up."""
+    sources = np.full(len(base.priors.probability), ABSENT)
+    if not rates:
+        return sources
+    edges = np.cumsum([len(rate.mean) for rate in rates])
+    marks = np.sort(np.random.default_rng(0).uniform(0.1, 0.9, edges[-1]))
+    pieces = zip(rates, np.split(marks, edges[:-1]), strict=True)
+    probe = read_priors(
+        model, graph, given | {r.draw: known(x.reshape(r.shape)) for r, x in pieces}
+    )
+    changed = probe.probability != base.priors.probability
+    sources[changed] = np.searchsorted(marks, probe.probability[changed] - 1e-13) % len(marks)
+    same_slabs = np.array_equal([probe.sd, probe.mean], [base.priors.sd, base.priors.mean])
+    if not same_slabs or not np.allclose(
+        marks[sources[changed]], probe.probability[changed], 0, 1e-13
+    ):
+        raise UnsupportedModelError(
+            f"{quoted(rate.name for rate in rates)} must itself be the inclusion probability, as "
+            'in pm.Bernoulli("gamma", rho), and nothing else. Or use pm.sample.'
+        )
+    return sources
+
+
+def _make_pool(rates: list[RateVariable], sources: Indices, problem: Problem) -> Pool | None:
+    """An entry with one indicator only gives that its mean probability, so it is no pool."""
+    used = sources[np.setdiff1d(problem.indicators, ABSENT)]
+    entries, counts = np.unique(used[used != ABSENT], return_counts=True)
+    if not (counts > 1).any():
+        return None
+    if (counts > 1).sum() > 1:
+        raise UnsupportedModelError(
+            f"{quoted(rate.name for rate in rates)} has several entries that are each shared by "
+            "some indicators, and only one shared probability is supported. Or use pm.sample."
+        )
+    entry = entries[counts.argmax()]
+    members = np.append(sources, ABSENT)[problem.indicators] == entry
+    return Pool(members, counts.max(), *np.hstack([rate.parameters for rate in rates])[:, entry])

@@ -69,7 +69,7 @@ def get_selection(
         "pip": pip,
         "mean": mean,
         "sd": draws.std(axis=0),
-        "mean_if_included": mean / np.where(pip > 0, pip, np.nan),
+        "mean_if_included": (draws * included).mean(axis=0) / np.where(pip > 0, pip, np.nan),
     }
     return layout.assign({name: ("coefficient", values) for name, values in summary.items()})
 
@@ -121,9 +121,22 @@ def effect_draws(
             table[:, names == name] = flat_draws(posterior, name)[:, entries[names == name]]
         return table
 
-    scale = layout["scale"].to_numpy()
-    included = (collect("indicator") != 0) & (scale != 0)
-    return included, np.where(included, layout["shift"].to_numpy() + scale * collect("slab"), 0.0)
+    included = (collect("indicator") != 0) & (layout["scale"].to_numpy() != 0)
+
+    def now(name: str) -> Floats:
+        return np.where(included, layout[name], layout.get(f"spike_{name}", 0.0))
+
+    slabs = collect("slab")
+    for factor in [layout.sel(factor=name) for name in layout.get("factor", [])]:
+        value, reference = (
+            flat_draws(posterior, factor["factor"].item()),
+            factor["factor_reference"].item(),
+        )
+        coordinate = (
+            np.log(value / reference) if factor["factor_is_positive"] else value - reference
+        )
+        slabs = slabs * np.exp(np.where(included, *factor["factor_power"].to_numpy()) * coordinate)
+    return included, now("shift") + now("scale") * slabs
 
 
 def missing_variables(layout: xr.Dataset, posterior: xr.Dataset) -> list[str]:

@@ -67,21 +67,32 @@ def layout_dataset(regression: Regression, summary: Mapping[str, Array]) -> xr.D
     design, priors = regression.design, regression.priors
     slab_variable, slab_entry = _places(priors.slabs, design.slab)
     indicator_variable, indicator_entry = _places(priors.indicators, design.indicator)
-    # A coefficient that is never in, yet has no indicator, was multiplied by zero.
-    silenced = (regression.problem.prior_inclusion == 0) & (design.indicator < 0)
     arrays = {
         **summary,
-        "prior_inclusion": regression.problem.prior_inclusion,
+        "prior_inclusion": regression.problem.prior_inclusion[: len(design.slab)],
         "label_type": np.array([type(label).__name__ for label in regression.labels]),
         "slab_variable": slab_variable,
         "slab_entry": slab_entry,
         "indicator_variable": indicator_variable,
         "indicator_entry": indicator_entry,
-        "scale": np.where(silenced, 0.0, design.scale),
-        "shift": design.shift,
+        "scale": np.where(design.silenced, 0.0, design.scale[0]),
+        "shift": design.shift[0],
     }
+    if len(design.spiked):
+        arrays |= {"spike_scale": design.scale[1], "spike_shift": design.shift[1]}
     sizes = {variable.name: prod(variable.shape) for variable in priors.indicators + priors.slabs}
-    return coefficient_dataset(regression, arrays).assign_attrs(variable_sizes=json.dumps(sizes))
+    dataset = coefficient_dataset(regression, arrays)
+    # A non-centred effect also holds the hyperparameters that multiply it.
+    if factors := {
+        v: powers.design for v, powers in regression.scales.items() if powers.design.any()
+    }:
+        sizes |= {variable.name: 1 for variable in factors}
+        dataset = dataset.assign(
+            factor_power=(("factor", "state", "coefficient"), list(factors.values())),
+            factor_reference=("factor", [variable.reference for variable in factors]),
+            factor_is_positive=("factor", [variable.is_positive for variable in factors]),
+        ).assign_coords(factor=[variable.name for variable in factors])
+    return dataset.assign_attrs(variable_sizes=json.dumps(sizes))
 
 
 def _places(variables: list[FreeVariable], numbers: Indices) -> tuple[Array, Indices]:

@@ -1,31 +1,34 @@
-"""Probabilities for new rows."""
+"""The response's expectation for new rows."""
 
 import json
 from collections.abc import Mapping
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from scipy.special import ndtr
 
-from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.arrays import Floats, in_pieces
 from pymc_sparsevb.compat import Result, get_group
 from pymc_sparsevb.errors import quoted
+from pymc_sparsevb.families.gaussian import Gaussian
 from pymc_sparsevb.reading import forms
 from pymc_sparsevb.reading.prediction import read_new_predictor
 from pymc_sparsevb.reading.priors import FreeVariable, Priors
 from pymc_sparsevb.results.access import (
     count_draws,
+    effect_draws,
     flat_draws,
     get_selection,
     in_order,
     interval_tails,
+    missing_variables,
     own_selection,
     slab_labels,
 )
+from pymc_sparsevb.results.models import single_model_effects
 
 CHUNK_ENTRIES = 8_000_000
 
@@ -37,8 +40,9 @@ def predict(
     model: pm.Model | None = None,
     level: float = 0.95,
     plug_in: bool = False,
+    using: Literal["average", "best", "median"] = "average",
 ) -> xr.Dataset:
-    """The probability that the response is 1, averaged over the posterior.
+    """The response's expectation, averaged over the posterior. For a Binomial, that of one trial.
 
     Parameters
     ----------
@@ -53,8 +57,11 @@ def predict(
     level
         The probability of the equal-tailed interval from ``lower`` to ``upper``.
     plug_in
-        Return only Fasano and Rebaudo's prediction, Phi at the posterior mean of the predictor.
-        It needs no draws, and is overconfident.
+        Return only Fasano and Rebaudo's prediction, the mean at the posterior mean of the
+        predictor. It needs no draws, and is overconfident unless the response is Gaussian.
+    using
+        For a result of ``fit_bas``: the ``"average"`` over models, the ``"best"`` model, or the
+        ``"median"`` model, which has the columns whose inclusion probability is at least 1/2.
 
     Returns
     -------
@@ -67,21 +74,24 @@ def predict(
         raise ValueError("predict needs the model that was fitted: pass model=model.")
     if not isinstance(data, Mapping | None):
         raise ValueError('data must name the pm.Data that it replaces, as in data={"X": X_new}.')
-    predictor, priors, index = read_new_predictor(model, data or {})
+    new = read_new_predictor(model, data or {})
+    predictor, priors, index = new.predictor, new.priors, new.index
     if selection is not None:
         _check_same_model(json.loads(selection.attrs["variable_sizes"]), priors)
         _check_same_order(selection, model)
-    if plug_in:
-        indicators, slabs = _posterior_means(get_selection(idata, model), priors)
-    else:
-        indicators, slabs = _posterior_draws(get_group(idata, "posterior"), model, priors)
+    indicators, slabs = _points(idata, model, priors, plug_in, using)
+    # A linear mean is known better than the draws give it.
+    exact = None
+    if new.family is Gaussian and selection is not None and using == "average":
+        exact = _points(idata, model, priors, True, using)
 
     summary = np.empty((3, prod(predictor.shape)))
-    chunk = max(CHUNK_ENTRIES // len(slabs), 1)
-    for start in range(0, summary.shape[1], chunk):
-        rows = np.arange(start, min(start + chunk, summary.shape[1]))
-        probabilities = ndtr(forms.values_at(forms.gather(predictor, rows), indicators, slabs))
-        summary[:, rows] = probabilities.mean(axis=0), *np.quantile(probabilities, tails, axis=0)
+    for rows in in_pieces(np.arange(summary.shape[1]), CHUNK_ENTRIES // len(slabs)):
+        part = forms.gather(predictor, rows)
+        means = new.family.mean(forms.values_at(part, indicators, slabs))
+        summary[:, rows] = means.mean(axis=0), *np.quantile(means, tails, axis=0)
+        if exact is not None:
+            summary[0, rows] = forms.values_at(part, *exact)[0]
 
     if np.isnan(summary).any():
         row = np.isnan(summary[0]).argmax()
@@ -95,6 +105,30 @@ def predict(
         },
         coords,
     )
+
+
+def _points(
+    idata: Result, model: pm.Model, priors: Priors, plug_in: bool, using: str
+) -> tuple[Floats, Floats]:
+    """Indicators and slabs with the wanted effects, at the hyperparameters' reference values."""
+    posterior = get_group(idata, "posterior")
+    if using != "average":
+        effects = single_model_effects(idata, using)
+        effects = effects.mean(axis=0, keepdims=True) if plug_in else effects
+    elif plug_in:
+        effects = get_selection(idata, model)["mean"].to_numpy()[None]
+    else:
+        points = _posterior_draws(posterior, model, priors)
+        if len(priors.indicators + priors.slabs) == len(model.free_RVs):
+            return points
+        layout = get_selection(idata, model)
+        if "factor" not in layout or posterior is None:
+            return points
+        if missing := missing_variables(layout, posterior):
+            raise ValueError(f"predict needs draws of {quoted(missing)}. Keep them in var_names.")
+        return _with_effects(layout, priors, effect_draws(layout, posterior)[1], *points)
+    prior = (np.tile(each, (len(effects), 1)) for each in (priors.probability, priors.mean[0]))
+    return _with_effects(get_selection(idata, model), priors, effects, *prior)
 
 
 def _check_same_model(sizes: Mapping[str, int], priors: Priors) -> None:
@@ -137,22 +171,23 @@ def _posterior_draws(
     return table(priors.indicators), table(priors.slabs)
 
 
-def _posterior_means(selection: xr.Dataset, priors: Priors) -> tuple[Floats, Floats]:
-    """One point at which each indicator times its slab has its posterior mean."""
-    scale = selection["scale"].to_numpy()
-    centred = np.nan_to_num((selection["mean_if_included"] - selection["shift"]).to_numpy())
-    slabs = np.divide(centred, scale, out=np.zeros_like(scale), where=scale != 0)
+def _with_effects(
+    layout: xr.Dataset, priors: Priors, effects: Floats, indicators: Floats, slabs: Floats
+) -> tuple[Floats, Floats]:
+    """The points with every fitted column switched on, and its slab giving it these effects."""
+    scale, centred = layout["scale"].to_numpy(), effects - layout["shift"].to_numpy()
+    fitted = np.divide(centred, scale, out=np.zeros_like(centred), where=scale != 0)
 
-    def point(role: str, variables: list[FreeVariable], prior: Floats, fitted: Floats) -> Floats:
-        values = prior.copy()
+    def write(role: str, variables: list[FreeVariable], points: Floats, values: Floats) -> Floats:
+        points = points.astype(float)
         for variable in variables:
-            own = selection[f"{role}_variable"].to_numpy() == variable.name
-            values[variable.start + selection[f"{role}_entry"].to_numpy()[own]] = fitted[own]
-        return values[None]
+            own = layout[f"{role}_variable"].to_numpy() == variable.name
+            points[:, variable.start + layout[f"{role}_entry"].to_numpy()[own]] = values[:, own]
+        return points
 
     return (
-        point("indicator", priors.indicators, priors.probability, selection["pip"].to_numpy()),
-        point("slab", priors.slabs, priors.mean, slabs),
+        write("indicator", priors.indicators, indicators, np.ones((1, len(scale)))),
+        write("slab", priors.slabs, slabs, fitted),
     )
 
 
@@ -161,6 +196,7 @@ def _labels(
 ) -> tuple[list[str], dict[str, Any]]:
     """The response's dims, and the rows' labels: a new DataFrame's index, or the coords."""
     name = model.observed_RVs[0].name
+    name = whole if (whole := name.removesuffix("_observed")) in model.named_vars else name
     declared = model.named_vars_to_dims.get(name, ())
     declared = declared if len(declared) == len(shape) else [None] * len(shape)
     dims = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(declared)]

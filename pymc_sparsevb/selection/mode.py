@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.families.likelihood import Likelihood
 from pymc_sparsevb.selection.covariance import solve
-from pymc_sparsevb.selection.problem import Likelihood
 
 
 @dataclass(frozen=True)

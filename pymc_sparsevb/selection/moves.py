@@ -21,12 +21,25 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.compiled import helper, inlined, kernel, macro
-from pymc_sparsevb.selection.spline import Spline
+from pymc_sparsevb.families.spline import Spline
+from pymc_sparsevb.selection.members import (
+    SPARE,
+    Members,
+    add_members,
+    admit,
+    colour,
+    copy_members,
+    dismiss,
+    project,
+    read_spline,
+    regress,
+    whiten,
+)
 
 MAX_FLIPS = 6
 MAX_LEAPS = 24
 MANY_LOOSE = 8
-SPARE_MEMBERS = MAX_FLIPS + 3  # the products run up to three past the last member
+SPARE_MEMBERS = MAX_FLIPS + SPARE
 
 
 class Target(NamedTuple):
@@ -59,20 +72,6 @@ class Schedule(NamedTuple):
     loose: Flags
     loose_columns: Indices
     step_sizes: Floats  # of the members' Hamiltonian move, and of the loose columns'
-
-
-class Members(NamedTuple):
-    """Included columns, and their Gaussian posterior N(mean, root root') under the sites.
-
-    The arrays have spare room: only the first size[0] entries are in use.
-    A root with a single row stands for a diagonal matrix.
-    """
-
-    size: Indices
-    indices: Indices
-    effects: Floats
-    mean: Floats
-    root: Floats
 
 
 class State(NamedTuple):
@@ -201,9 +200,9 @@ def _flip(
         if from_prior or rng.random() < math.exp(proposed - misfit + log_odds - screen):
             for k in range(size):
                 included[flips[k]], state.effects[flips[k]] = not included[flips[k]], 0.0
-            _copy(members, state.accepted)
+            copy_members(members, state.accepted)
             return proposed
-    _copy(state.accepted, members)
+    copy_members(state.accepted, members)
     return misfit
 
 
@@ -225,7 +224,7 @@ def _passes_from_prior(
     for i in range(len(x)):
         before = no_sites.signs[i] * predictor[i]
         after = before + no_sites.signs[i] * step * x[i]
-        log_odds += _evaluate(no_sites.spline, after)[0] - _evaluate(no_sites.spline, before)[0]
+        log_odds += read_spline(no_sites.spline, after)[0] - read_spline(no_sites.spline, before)[0]
     passes = rng.random() < math.exp(log_odds + log_rates)
     if passes and not state.included[column]:
         state.effects[column] = step
@@ -241,70 +240,20 @@ def _screen(log_odds: float) -> float:
     return math.copysign(max(abs(log_odds) - 1.0, 0.0), log_odds)
 
 
-@inlined
-def _regress(target: Target, state: State, column: int) -> tuple[float, float]:
-    """S_jj and r_j for a column that is not a member. Leaves S_Aj in member_work[0]."""
-    members, x, weighted = state.members, target.columns[column], state.row_work[0]
-    regression, whitened = state.member_work[0], state.member_work[1]
-    score = target.pull[column]
-    for i in range(len(x)):
-        weighted[i] = target.weights[i] * x[i]
-        score += target.shifts[i] * x[i] - weighted[i] * state.base[i]
-    _project(target.columns, members, weighted, regression)
-    for position in range(members.size[0]):
-        score -= regression[position] * members.mean[position]
-    explained = _whiten(members, regression, whitened)
-    _colour(members, whitened, regression)
-    return max(target.squared_norms[column] - explained, 0.0) + target.precision[column], score
-
-
 @macro
 def _enter(target: Target, state: State, column: int, standard_score: float) -> float:
     """Make `column` a member, and return the log odds of doing so."""
-    pivot, score = _regress(target, state, column)
-    members, regression = state.members, state.member_work[0]
-    count, mean, sd = members.size[0], score / pivot, 1 / math.sqrt(pivot)
-    effect = mean + math.copysign(sd, mean) * standard_score
-    for position in range(count):
-        members.effects[position] -= regression[position] * effect
-        members.mean[position] -= regression[position] * mean
-        members.root[position, count] = -regression[position] * sd
-        members.root[count, position] = 0.0
-    members.indices[count], members.effects[count], members.mean[count] = column, effect, mean
-    members.root[count, count] = sd
-    members.size[0] = count + 1
-    return target.entry_log_odds[column] + score * mean / 2 + math.log(sd)
+    pivot, score = regress(target, state, column)
+    admit(state, column, pivot, score, standard_score)
+    return target.entry_log_odds[column] + (score * score / pivot - math.log(pivot)) / 2
 
 
 @macro
 def _leave(target: Target, state: State, column: int) -> tuple[float, float]:
     """Undo `_enter`: drop a member, and return the log odds and its effect's standard score."""
-    members, row, covariance = state.members, state.member_work[0], state.member_work[1]
-    root, last, leaving = members.root, members.size[0] - 1, 0
-    while members.indices[leaving] != column:
-        leaving += 1
-    for k in range(last + 1):
-        row[k] = root[leaving, k]
-    _colour(members, row, covariance)
-    effect, mean, variance = members.effects[leaving], members.mean[leaving], covariance[leaving]
-    sd = math.sqrt(variance)
-
-    # A Householder reflection moves all of the leaving row into the last column of the root.
-    tilt = math.copysign(sd, row[last])
-    scale = 1 / (variance + tilt * row[last])
-    for position in range(last + 1):
-        weight = (covariance[position] + tilt * root[position, last]) * scale
-        for k in range(last):
-            root[position, k] -= weight * row[k]
-        members.effects[position] -= covariance[position] * effect / variance
-        members.mean[position] -= covariance[position] * mean / variance
-    for k in range(last):
-        root[leaving, k] = root[last, k]
-    members.indices[leaving] = members.indices[last]
-    members.effects[leaving], members.mean[leaving] = members.effects[last], members.mean[last]
-    members.size[0] = last
-    log_odds = -target.entry_log_odds[column] - mean * mean / (2 * variance) - math.log(sd)
-    return log_odds, (effect - mean) / math.copysign(sd, mean)
+    mean, variance, effect = dismiss(state, column)
+    log_odds = -target.entry_log_odds[column] - (mean * mean / variance + math.log(variance)) / 2
+    return log_odds, (effect - mean) / math.copysign(math.sqrt(variance), mean)
 
 
 @inlined
@@ -319,7 +268,7 @@ def _move_loose(
     """Flip a loose column, or redraw its effect if it declines to leave. Returns the misfit."""
     members, regression = state.members, state.member_work[0]
     old, was_included = state.effects[column], state.included[column]
-    pivot, score = _regress(target, state, column)
+    pivot, score = regress(target, state, column)
     mean = (score + (pivot - target.precision[column]) * old) / pivot
     gain = target.entry_log_odds[column] + (pivot * mean * mean - math.log(pivot)) / 2
     log_odds = log_rates + (-gain if was_included else gain)
@@ -335,15 +284,15 @@ def _move_loose(
         members.mean[position] -= regression[position] * step
     for i in range(len(x)):
         predictor[i] = state.base[i] + step * x[i]
-    _add_members(target.columns, members, predictor)
+    add_members(target.columns, members, predictor)
     proposed = _misfit(target, predictor)
     if rng.random() < math.exp(proposed - misfit):
         state.included[column], state.effects[column] = included, new
         for i in range(len(x)):
             state.base[i] += step * x[i]
-        _copy(members, state.accepted)
+        copy_members(members, state.accepted)
         return proposed
-    _copy(state.accepted, members)
+    copy_members(state.accepted, members)
     return misfit
 
 
@@ -360,12 +309,12 @@ def _hold_loose(target: Target, state: State, held: State, loose_columns: Indice
     members.size[0] = count
     if count < MANY_LOOSE:
         return False
-    _copy(members, held.accepted)
+    copy_members(members, held.accepted)
     _predict(target, state)
     predictor = state.row_work[0]
     for i in range(len(predictor)):
         held.base[i] = -predictor[i]
-    _add_members(target.columns, members, held.base)
+    add_members(target.columns, members, held.base)
     for i in range(len(predictor)):
         held.base[i] = -held.base[i]
     return True
@@ -384,12 +333,12 @@ def _release_loose(target: Target, state: State, held: State) -> None:
         change[i] = held.row_work[0, i] - change[i]
         state.base[i] += change[i]
         change[i] *= target.weights[i]
-    _project(target.columns, members, change, work[0])
-    _whiten(members, work[0], work[1])
-    _colour(members, work[1], work[0])
+    project(target.columns, members, change, work[0])
+    whiten(members, work[0], work[1])
+    colour(members, work[1], work[0])
     for position in range(members.size[0]):
         members.mean[position] -= work[0, position]
-    _copy(members, state.accepted)
+    copy_members(members, state.accepted)
 
 
 @helper
@@ -409,7 +358,7 @@ def _hamiltonian(target: Target, state: State, step_size: float, rng: np.random.
     cosine, sine = math.cos(angle), math.sin(angle)
     for position in range(count):
         whitened[position] = rng.standard_normal()
-    _colour(members, whitened, velocity)
+    colour(members, whitened, velocity)
 
     start = misfit = kinetic_gain = 0.0
     for leap in range(leaps + 1):
@@ -423,10 +372,10 @@ def _hamiltonian(target: Target, state: State, step_size: float, rng: np.random.
                 state.row_sums[1, i] += slope
                 state.row_sums[2, i] += predictor[i] * predictor[i]
                 state.row_sums[3, i] += predictor[i] * slope
-        _project(target.columns, members, residual, force)
+        project(target.columns, members, residual, force)
         duration = angle if 0 < leap < leaps else angle / 2
-        kinetic_gain += duration * duration * _whiten(members, force, whitened) / 2
-        _colour(members, whitened, kick)
+        kinetic_gain += duration * duration * whiten(members, force, whitened) / 2
+        colour(members, whitened, kick)
         for position in range(count):
             kinetic_gain += duration * velocity[position] * force[position]
             if leap < leaps:
@@ -441,9 +390,9 @@ def _hamiltonian(target: Target, state: State, step_size: float, rng: np.random.
     state.acceptance[0] += min(probability, 1.0) if probability > 0 else 0.0
     state.acceptance[1] += 1
     if rng.random() < probability:
-        _copy(members, state.accepted)
+        copy_members(members, state.accepted)
         return misfit
-    _copy(state.accepted, members)
+    copy_members(state.accepted, members)
     return start
 
 
@@ -459,19 +408,7 @@ def _predict(target: Target, state: State) -> None:
     predictor = state.row_work[0]
     for i in range(len(predictor)):
         predictor[i] = state.base[i]
-    _add_members(target.columns, state.members, predictor)
-
-
-@macro
-def _evaluate(spline: Spline, point: float) -> tuple[float, float]:
-    """A spline's value and slope."""
-    position = (point - spline.start) * spline.density
-    # Written so that a NaN from a divergent trajectory still picks a cell of the table.
-    cell = np.uint32(min(position, len(spline.cells) - 1.0) if position > 0 else 0.0)
-    s = position - cell
-    linear, square, cube = spline.cells[cell, 1], spline.cells[cell, 2], spline.cells[cell, 3]
-    value = spline.cells[cell, 0] + s * (linear + s * (square + s * cube))
-    return value, (linear + s * (2 * square + 3 * s * cube)) * spline.density
+    add_members(target.columns, state.members, predictor)
 
 
 @inlined
@@ -480,7 +417,7 @@ def _misfit(target: Target, predictor: Floats) -> float:
     total = 0.0
     for i in range(len(predictor)):
         eta = predictor[i]
-        total += _evaluate(target.spline, target.signs[i] * eta)[0]
+        total += read_spline(target.spline, target.signs[i] * eta)[0]
         total -= eta * (target.shifts[i] - target.weights[i] * eta / 2)
     return total
 
@@ -490,91 +427,7 @@ def _misfit_with_slopes(target: Target, predictor: Floats, slopes: Floats) -> fl
     total = 0.0
     for i in range(len(predictor)):
         eta = predictor[i]
-        value, slope = _evaluate(target.spline, target.signs[i] * eta)
+        value, slope, _ = read_spline(target.spline, target.signs[i] * eta)
         total += value - eta * (target.shifts[i] - target.weights[i] * eta / 2)
         slopes[i] = target.signs[i] * slope - target.shifts[i] + target.weights[i] * eta
     return total
-
-
-@macro
-def _four_columns(
-    columns: Floats, members: Members, start: int
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """The next four members' columns; past the end, the last again.
-
-    Taking four at a time lets them share one pass over the vector.
-    """
-    indices, last = members.indices, members.size[0] - 1
-    return (
-        columns[indices[start]],
-        columns[indices[min(start + 1, last)]],
-        columns[indices[min(start + 2, last)]],
-        columns[indices[min(start + 3, last)]],
-    )
-
-
-@helper
-def _project(columns: Floats, members: Members, vector: Floats, out: Floats) -> None:
-    """out = X_A' vector. Writes up to three entries past the members."""
-    for start in range(0, members.size[0], 4):
-        a, b, c, d = _four_columns(columns, members, start)
-        sum_a = sum_b = sum_c = sum_d = 0.0
-        for i in range(len(vector)):
-            sum_a += a[i] * vector[i]
-            sum_b += b[i] * vector[i]
-            sum_c += c[i] * vector[i]
-            sum_d += d[i] * vector[i]
-        out[start], out[start + 1], out[start + 2], out[start + 3] = sum_a, sum_b, sum_c, sum_d
-
-
-@helper
-def _add_members(columns: Floats, members: Members, predictor: Floats) -> None:
-    """predictor += X_A effects."""
-    count, effects = members.size[0], members.effects
-    effects[count] = effects[count + 1] = effects[count + 2] = 0.0
-    for start in range(0, count, 4):
-        a, b, c, d = _four_columns(columns, members, start)
-        u, v, w, z = effects[start], effects[start + 1], effects[start + 2], effects[start + 3]
-        for i in range(len(predictor)):
-            predictor[i] += u * a[i] + v * b[i] + w * c[i] + z * d[i]
-
-
-@helper
-def _whiten(members: Members, vector: Floats, out: Floats) -> float:
-    """out = root' vector. Returns its squared length."""
-    count, root, length = members.size[0], members.root, 0.0
-    for k in range(count):
-        out[k] = vector[k] * root[0, k] if len(root) == 1 else 0.0
-    for position in range(count if len(root) > 1 else 0):
-        weight = vector[position]
-        for k in range(count):
-            out[k] += weight * root[position, k]
-    for k in range(count):
-        length += out[k] * out[k]
-    return length
-
-
-@helper
-def _colour(members: Members, vector: Floats, out: Floats) -> None:
-    """out = root vector."""
-    count, root = members.size[0], members.root
-    if len(root) == 1:
-        _whiten(members, vector, out)
-        return
-    for position in range(count):
-        total = 0.0
-        for k in range(count):
-            total += root[position, k] * vector[k]
-        out[position] = total
-
-
-@inlined
-def _copy(source: Members, destination: Members) -> None:
-    count = destination.size[0] = source.size[0]
-    for position in range(count):
-        destination.indices[position] = source.indices[position]
-        destination.effects[position] = source.effects[position]
-        destination.mean[position] = source.mean[position]
-    for position in range(min(count, len(source.root))):
-        for k in range(count):
-            destination.root[position, k] = source.root[position, k]

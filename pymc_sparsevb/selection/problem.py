@@ -1,40 +1,19 @@
 """The regression that every selection method solves, and what each method returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import logit
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
-from pymc_sparsevb.selection.spline import Spline
+from pymc_sparsevb.families.likelihood import Likelihood
+from pymc_sparsevb.selection.hyperpriors import Pool, Scale
 
 # Called between steps of a long fit with the stage's name, steps done and steps expected.
 Report = Callable[[str, int, int | None], None]
-
-
-class Likelihood(Protocol):
-    """A response family: each row's log-likelihood, concave in its linear predictor."""
-
-    @property
-    def signs(self) -> Floats:
-        """Row i contributes spline(signs[i] * predictor[i])."""
-
-    @property
-    def spline(self) -> Spline:
-        """The log-likelihood as data, so that one compiled walk serves every family."""
-
-    def expand(self, predictor: Floats) -> tuple[float, Floats, Floats]:
-        """The log-likelihood, and each row's first and negated second derivative."""
-
-    def take(self, rows: Indices) -> "Likelihood":
-        """The likelihood of some of the rows."""
-
-    def log_densities(self, predictors: Floats) -> Floats:
-        """Each row's log-likelihood. The rows are the last axis."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +24,9 @@ class Problem:
         gamma_j ~ Bernoulli(prior_inclusion_j),    beta_j ~ Normal(slab_mean_j, slab_variance_j)
 
     `columns` is the transposed design, p by n, so that one column is contiguous in memory.
+    A flat prior has infinite variance. Columns with the same entry of `indicators`, other than -1,
+    are switched together. The last columns are the spikes of a two-Normal mixture: copies of the
+    columns `spiked`, which are in just when those are out.
     """
 
     columns: Floats
@@ -53,6 +35,10 @@ class Problem:
     prior_inclusion: Floats
     slab_mean: Floats
     slab_variance: Floats
+    indicators: Indices = field(default_factory=lambda: np.empty(0, np.intp))
+    spiked: Indices = field(default_factory=lambda: np.empty(0, np.intp))
+    scales: tuple[Scale, ...] = ()
+    pool: Pool | None = None
 
     @property
     def n_columns(self) -> int:
@@ -107,6 +93,9 @@ class Draws:
     draw: Indices
     column: Indices
     effect: Floats
+    scales: Floats = field(
+        default_factory=lambda: np.empty(0)
+    )  # a row of coordinates for each draw
 
     def as_matrix(self, n_draws: int, n_columns: int) -> csr_array:
         return csr_array((self.effect, (self.draw, self.column)), shape=(n_draws, n_columns))

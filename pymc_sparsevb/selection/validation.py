@@ -49,7 +49,7 @@ def score_fold(
     training, test = problem.take(np.flatnonzero(~held_out)), problem.take(np.flatnonzero(held_out))
     mean, draws, converged = _fit(training, method, diagonal, n_draws, rng)
     effects = draws.as_matrix(n_draws, problem.n_columns) if n_draws else mean[None]
-    log_densities = test.likelihood.log_densities(test.offset + effects @ test.columns)
+    log_densities = test.likelihood.derivatives(test.offset + effects @ test.columns)[0]
     log_predictive = logsumexp(log_densities, axis=0) - np.log(len(log_densities))
     # A prediction of one half is half right.
     n_correct = np.heaviside((log_predictive - np.log(0.5)).round(12), 0.5).sum()

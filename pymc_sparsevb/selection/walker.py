@@ -7,9 +7,9 @@ import numpy as np
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.selection.covariance import log_determinant
 from pymc_sparsevb.selection.engine import Scan, Sites, fit_submodel, scan
+from pymc_sparsevb.selection.members import empty_members
 from pymc_sparsevb.selection.moves import (
     SPARE_MEMBERS,
-    Members,
     Schedule,
     State,
     Tally,
@@ -60,8 +60,8 @@ def advance(
     precision = 1 / problem.slab_variance
     target = Target(
         problem.columns,
-        problem.likelihood.signs,
-        problem.likelihood.spline,
+        problem.likelihood.rows.signs,
+        problem.likelihood.rows.spline,
         precision,
         precision * problem.slab_mean,
         problem.entry_log_odds,
@@ -137,16 +137,12 @@ def _lay_out(problem: Problem, sites: Sites, loose: Flags, position: Position) -
 
 
 def _empty_state(position: Position, base: Floats, room: int, *, root_rows: int) -> State:
-    def members() -> Members:
-        indices, root = np.empty(room, np.intp), np.empty((root_rows, room))
-        return Members(np.zeros(1, np.intp), indices, np.empty(room), np.empty(room), root)
-
     return State(
         included=position.included.copy(),
         effects=position.effects.copy(),
         base=base,
-        members=members(),
-        accepted=members(),
+        members=empty_members(room, root_rows),
+        accepted=empty_members(room, root_rows),
         row_work=np.empty((2, len(base))),
         member_work=np.empty((4, room)),
         acceptance=np.zeros(2),

@@ -1,5 +1,8 @@
 """Nuisance parameters, penalties, the bootstrap and censoring."""
 
+import warnings
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -7,6 +10,8 @@ from scipy import stats
 
 import pymc_sparsevb as svb
 from examples import possibilistic as paper
+from pymc_sparsevb.possibilistic.simulation import Workshop, exact_contour
+from pymc_sparsevb.results.possibilistic.storage import recall
 from tests.possibilistic.cases import REFERENCE, fit, line, read, reference_points, two_means
 
 METHODS = ["stitched", "mass", "boundary"]
@@ -72,16 +77,41 @@ def test_a_ratio_gives_fiellers_set(denominator):
     assert np.isinf(svb.confidence_interval(idata).loc["ratio", "lower"]) == (denominator == 0.2)
 
 
-def test_the_nuisance_values_are_the_least_favourable():
-    """With two variances, the difference's contour depends on their ratio."""
+def test_the_supremum_over_nuisance_values():
+    """With three observations in one sample, the gap's contour depends on the variances' ratio."""
     first, second = np.array([0.1, 1.4, 0.6]), np.random.default_rng(0).normal(2, 2, 30)
     with pm.Model() as model:
         mean = pm.Flat("mean")
         pm.Normal("first", mean, pm.HalfFlat("s1"), observed=first)
         pm.Normal("second", mean + pm.Flat("gap"), pm.HalfFlat("s2"), observed=second)
-    group = fit(model, interest="gap")["possibility"]
-    # The small sample's variance is the one that fattens the tails.
-    assert group["shift"][1] > 0 > group["shift"][3]
+    idata, gaps = fit(model, interest="gap"), np.array([[-0.5], [0.3], [1.8], [2.5]])
+    plug_in = replace(recall(idata, None).contour.statistic, shift=None)
+    excess = svb.contour(idata, {"gap": gaps[:, 0]})
+    excess -= exact_contour(plug_in, gaps, 20_000, Workshop(np.random.default_rng(0)))
+    assert excess.min() > -0.012
+    assert 0.012 < excess.max() < 0.1
+
+
+def test_a_profile_under_quasi_separation():
+    """An independent brute force gives 0.29, 0.59 and 0.57 at the best nuisance values."""
+    rng, group = np.random.default_rng(1), np.arange(40) < 6
+    x = rng.normal(size=40)
+    y = (rng.random(40) < 1 / (1 + np.exp(-x))) | group
+    with pm.Model() as model:
+        pm.Bernoulli(
+            "y", logit_p=pm.Flat("a") + pm.Flat("b") * x + pm.Flat("c") * group, observed=y
+        )
+    with warnings.catch_warnings(action="ignore", category=svb.ConvergenceWarning):
+        idata = fit(model, interest="c")
+    assert (svb.contour(idata, {"c": [3, 5, 12]}) > np.array([0.29, 0.59, 0.57]) - 0.07).all()
+    row = svb.confidence_interval(idata).loc["c"]
+    assert 1 < row["lower"] < 2.5
+    assert row["upper"] == np.inf
+
+
+def test_a_degenerate_bootstrap_is_refused():
+    with pytest.raises(svb.UnsupportedModelError, match="same estimate"):
+        fit(paper.quantile_model(np.repeat([1.0, 2.0, 3.0], [2, 40, 8])), resample="bootstrap")
 
 
 def test_the_lasso_on_many_means():

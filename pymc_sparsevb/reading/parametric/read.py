@@ -52,7 +52,7 @@ def read_parametric(model: pm.Model, settings: Settings, tune: bool = True) -> P
         likelihood,
         _penalty(structure, informative if settings.penalty else []),
         structure.start,
-        np.array([parameter.transform is not None for parameter in owners]),
+        structure.transformed,
         [parameter.name for parameter in owners],
         population,
     )

@@ -71,12 +71,28 @@ class Space:
         point, escape = estimate.point, estimate.escape[None]
         if (
             selection.name not in self.parameters
-            or self._transform(selection.name) not in ENTRYWISE
+            or self.transform_name(selection.name) not in ENTRYWISE
         ):
             return self.flat(selection, point[None])[0]
         return value_at(
             lambda points: self.flat(selection, points), point, escape, np.array([np.inf])
         )[0]
+
+    def constant(self, entry: Selection) -> float | None:
+        """The value of an entry that no parameter moves, such as a correlation matrix's diagonal."""
+        start = self.structure.start
+        offsets = (
+            np.random.default_rng(0).normal(size=(9, len(start)))
+            * np.geomspace(1e-9, 1e9, 9)[:, None]
+        )
+        values = self.flat(
+            entry, start + np.where(self.structure.transformed, offsets.clip(-3, 3), offsets)
+        )
+        return (
+            float(values[0, 0].round(12))
+            if np.ptp(values) <= 1e-14 * np.abs(values).max()
+            else None
+        )
 
     def is_random(self, name: str) -> bool:
         graphs = self.structure.of_coordinates([self.structure.named[name]], observed=True)
@@ -113,7 +129,7 @@ class Space:
         Where it can be, the function is some of the coordinates, which have no bounds.
         """
         coordinates = self._coordinates(selection)
-        if coordinates is None and self._transform(selection.name) == "Simplex":
+        if coordinates is None and self.transform_name(selection.name) == "Simplex":
             chart = Chart(expit, lambda shares: logit(1e-14 + (1 - 2e-14) * shares))
             return Quantity(lambda points: logit(self.flat(selection, points))), chart
         if coordinates is None:
@@ -158,11 +174,11 @@ class Space:
         columns = np.arange(parameter.columns.start, parameter.columns.stop)
         if selection.shape or not parameter.prior.ndim:
             return columns
-        if self._transform(selection.name) in ENTRYWISE:
+        if self.transform_name(selection.name) in ENTRYWISE:
             return columns[self._order(parameter)[list(selection.entries)]]
         return None
 
-    def _transform(self, name: str) -> str:
+    def transform_name(self, name: str) -> str:
         transform = getattr(self.parameters.get(name), "transform", None)
         return type(transform).__name__.removesuffix("Transform")
 

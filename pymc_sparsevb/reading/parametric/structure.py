@@ -14,7 +14,7 @@ from pymc.distributions.transforms import _default_transform
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 
-from pymc_sparsevb.arrays import Array, Floats
+from pymc_sparsevb.arrays import Array, Flags, Floats
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.reading.evaluate import evaluate
 from pymc_sparsevb.reading.graph import (
@@ -22,6 +22,7 @@ from pymc_sparsevb.reading.graph import (
     distribution_name,
     has_dims,
     lower_dims,
+    missing_names,
     random_output,
 )
 
@@ -66,6 +67,12 @@ class Structure:
     @property
     def start(self) -> Floats:
         return np.concatenate([parameter.start.ravel() for parameter in self.parameters])
+
+    @property
+    def transformed(self) -> Flags:
+        """For each coordinate."""
+        sizes = [parameter.start.size for parameter in self.parameters]
+        return np.repeat([parameter.transform is not None for parameter in self.parameters], sizes)
 
     def of_coordinates(self, outputs: Sequence[Variable], observed: bool = False) -> list[Variable]:
         """The graphs, with the parameters as functions of their coordinates.
@@ -125,9 +132,7 @@ def read_structure(model: pm.Model) -> Structure:
         Response(variable.name, lowered[variable], _checked(variable, values))
         for variable, values in zip(observed, evaluate(outputs[-len(data) :], {}), strict=True)
     ]
-    # PyMC makes a free variable of a response's missing entries. They say nothing, so we omit them.
-    missing = {v.name.removesuffix("_observed") + "_unobserved" for v in observed}
-    free = [variable for variable in model.free_RVs if variable.name not in missing]
+    free = [variable for variable in model.free_RVs if variable.name not in missing_names(model)]
     _check_parameters(model, free)
 
     parameters, first = [], 0

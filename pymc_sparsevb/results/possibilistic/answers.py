@@ -23,11 +23,7 @@ def contour_at(
     for rows in in_pieces(inside, POINTS_AT_ONCE):
         heights[rows], points = inference.explorer.marginal(quantity, targets[rows])
         if exact is not None:
-            statistic = inference.contour.statistic
-            variants = statistic.variants() if inference.contour.jumps else [statistic]
-            heights[rows] = np.max(
-                [exact_contour(each, points, *exact) for each in variants], axis=0
-            )
+            heights[rows] = exact_contour(inference.contour.statistic, points, *exact)
     return heights.reshape(batch)[()]
 
 
@@ -52,9 +48,14 @@ def necessity_of(inference: Inference, hypothesis: Any) -> float:
 def interval_table(
     inference: Inference, var_name: Any, level: float, simultaneous: bool, workshop: Workshop
 ) -> pd.DataFrame:
-    kind, rows = "simultaneous" if simultaneous else "profile", {}
+    kind = "simultaneous" if simultaneous else "profile"
+    rows: dict[str, dict[str, Any]] = {}
     share = inference.contour.statistic.peak.problem.dimension
     for label, entry in inference.subject.entries(var_name).items():
+        if (value := inference.subject.space.constant(entry)) is not None:
+            rows[label] = dict.fromkeys(["estimate", "lower", "upper"], value)
+            rows[label] |= {"possibility_of_zero": float(value == 0), "kind": kind}
+            continue
         fit = inference if simultaneous else inference.profile(entry, workshop, share)
         rows[label] = _row(fit, entry, 1 - level) | {"kind": kind}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("parameter")
@@ -73,9 +74,17 @@ def _row(inference: Inference, selection: Selection, alpha: float) -> dict[str, 
     else:
         lower = -explorer.largest(lambda points: -value(points), levels)[0]
         upper = explorer.largest(value, levels)[0]
-    estimate = inference.contour.statistic.peak.estimate
+    estimate = subject.space.estimates(selection, inference.contour.statistic.peak.estimate)[0]
+    if (
+        subject.space.transform_name(selection.name) == "Circular"
+        and not lower <= estimate <= upper
+    ):
+        # The arc passes through pi.
+        lower, upper = (
+            (upper, lower + 2 * np.pi) if estimate > upper else (upper - 2 * np.pi, lower)
+        )
     return {
-        "estimate": subject.space.estimates(selection, estimate)[0],
+        "estimate": estimate,
         "lower": lower,
         "upper": upper,
         "possibility_of_zero": explorer.marginal(quantity, zero)[0][0]

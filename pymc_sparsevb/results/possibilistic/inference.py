@@ -95,8 +95,8 @@ class Subject:
         if not sizes.all() or np.linalg.matrix_rank(statistic.root / sizes, 1e-7) < len(sizes):
             raise UnsupportedModelError(
                 f"The entries of {self.interest.name!r} don't vary freely with the parameters near "
-                "the estimate, so they have no profile. Name one entry that does, as in "
-                f'"{self.interest.name}[0]", or a continuous Deterministic.'
+                "the estimate, so they have no profile. Name a single entry that does, or a "
+                "continuous Deterministic."
             )
         return statistic
 

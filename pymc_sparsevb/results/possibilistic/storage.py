@@ -47,6 +47,8 @@ LAYOUT: dict[str, dict[str, tuple[str, ...]]] = {
     },
 }
 
+VARIANTS = ("", "_plus", "_minus")  # the surfaces at the best nuisance values, and on either side
+
 # While a result lives, so does the fit behind it, with its model's graph compiled.
 _remembered: dict[tuple[str, int], tuple[pm.Model, Inference]] = {}
 
@@ -70,7 +72,9 @@ def possibility_dataset(inference: Inference) -> xr.Dataset:
     if statistic.shift is not None:
         variables["shift"] = "coordinate", statistic.shift
     if isinstance(contour, Stitched):
-        variables |= _fields("surface", contour.surface) | _fields("atoms", contour.atoms)
+        variables |= _fields("atoms", contour.atoms)
+        for suffix, surface in zip(VARIANTS, contour.surfaces, strict=False):
+            variables |= _fields("surface", surface, suffix)
     else:
         variables["xi"] = ("axis",) * contour.xi.ndim, contour.xi
     if isinstance(contour, Gaussian):
@@ -110,13 +114,16 @@ def _key(group: xr.Dataset) -> tuple[str, int]:
     return str(group.attrs["created_at"]), int(group.attrs["random_seed"])
 
 
-def _fields(prefix: str, record: Any) -> dict[str, Any]:
+def _fields(prefix: str, record: Any, suffix: str = "") -> dict[str, Any]:
     fields = LAYOUT[prefix].items() if record is not None else ()
-    return {f"{prefix}_{name}": (dims, getattr(record, name)) for name, dims in fields}
+    return {
+        f"{prefix}_{name}{suffix}": ([dim + suffix for dim in dims], getattr(record, name))
+        for name, dims in fields
+    }
 
 
-def _record(group: xr.Dataset, prefix: str) -> dict[str, Any]:
-    return {name: _array(group, f"{prefix}_{name}") for name in LAYOUT[prefix]}
+def _record(group: xr.Dataset, prefix: str, suffix: str = "") -> dict[str, Any]:
+    return {name: _array(group, f"{prefix}_{name}{suffix}") for name in LAYOUT[prefix]}
 
 
 def _array(group: xr.Dataset, name: str) -> Floats:
@@ -145,7 +152,9 @@ def _rebuild(group: xr.Dataset, model: pm.Model) -> Inference:
     contour: Stitched | Family
     if settings.method == "stitched":
         atoms = Atoms(**_record(group, "atoms")) if "atoms_samples" in group else None
-        contour = Stitched(statistic, Surface(**_record(group, "surface")), atoms)
+        suffixes = [suffix for suffix in VARIANTS if f"surface_levels{suffix}" in group]
+        surfaces = tuple(Surface(**_record(group, "surface", suffix)) for suffix in suffixes)
+        contour = Stitched(statistic, surfaces, atoms)
     elif settings.family == "dirichlet":
         contour = Dirichlet(statistic, chart, _array(group, "counts"), _array(group, "xi"))
     else:

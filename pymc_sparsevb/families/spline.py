@@ -16,6 +16,11 @@ class Spline(NamedTuple):
     cells: Floats
 
 
+def polynomial(linear: float, square: float) -> Spline:
+    """A single cell, which extrapolates both ways."""
+    return Spline(0.0, 1.0, np.array([[0.0, linear, square, 0.0]]))
+
+
 def tabulate(
     function: Callable[[Floats], tuple[Floats, Floats, Floats]], start: float, stop: float
 ) -> Spline:

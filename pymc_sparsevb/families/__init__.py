@@ -1,0 +1,1 @@
+"""Response families. Each supplies its derivatives, and a table for compiled code."""

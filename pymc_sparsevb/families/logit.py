@@ -1,0 +1,32 @@
+"""The logit family: P(success) = 1 / (1 + exp(-predictor))."""
+
+from functools import cache
+
+import numpy as np
+from scipy.special import expit, logit
+
+from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.families.likelihood import Binomial, Derivatives
+from pymc_sparsevb.families.spline import Spline, tabulate
+
+
+class Logit(Binomial):
+    name = "logit"
+    mean, link = staticmethod(expit), staticmethod(logit)
+
+    @staticmethod
+    def log_mean(margin: Floats) -> Derivatives:
+        # The floor keeps denormal numbers, which are slow, out of the products that follow.
+        odds = np.exp(-np.minimum(np.abs(margin), 200.0))
+        slope = np.where(margin < 0, 1.0, odds) / (1 + odds)
+        return np.minimum(margin, 0) - np.log1p(odds), slope, odds / (1 + odds) ** 2
+
+    @staticmethod
+    @cache
+    def spline() -> Spline:
+        return tabulate(Logit.log_mean, start=-40, stop=40)
+
+    def augmented_weights(self, predictor: Floats) -> Floats:
+        """The mean of a Polya-Gamma variable, as in Jaakkola and Jordan's bound."""
+        size = np.maximum(np.abs(predictor), 1e-6)
+        return self.weights * np.tanh(size / 2) / (2 * size)

@@ -1,0 +1,40 @@
+"""The Poisson family: y ~ Poisson(exp(predictor))."""
+
+from functools import cache
+
+import numpy as np
+from scipy.special import gammaln
+
+from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.families.likelihood import Derivatives, Likelihood, Rows
+from pymc_sparsevb.families.spline import Spline, polynomial, tabulate
+
+LARGEST_PREDICTOR = 100.0
+
+
+class Poisson(Likelihood):
+    name = "Poisson"
+    mean, link = staticmethod(np.exp), staticmethod(np.log)
+
+    @property
+    def constants(self) -> Floats:
+        return -gammaln(self.y + 1)
+
+    @property
+    def rows(self) -> Rows:
+        """Measured from log y, so that the table's range suits counts of any size."""
+        sizes = np.maximum(self.y, 1.0)
+        return Rows(sizes, self.weights, np.log(sizes), _minus_exp(), self.y, polynomial(1.0, 0.0))
+
+    def derivatives(self, predictor: Floats) -> Derivatives:
+        mean = np.exp(np.clip(predictor, -200.0, LARGEST_PREDICTOR))
+        return self.y * np.minimum(predictor, LARGEST_PREDICTOR) - mean, self.y - mean, mean
+
+    def augmented_weights(self, predictor: Floats) -> Floats:
+        """No augmentation makes these rows Gaussian, so the bound is only a second-order one."""
+        return self.derivatives(predictor)[2]
+
+
+@cache
+def _minus_exp() -> Spline:
+    return tabulate(lambda t: (-np.exp(t), -np.exp(t), np.exp(t)), start=-40, stop=30)

@@ -1,0 +1,38 @@
+"""The probit family: P(success) = Phi(predictor)."""
+
+from functools import cache
+
+import numpy as np
+from scipy.special import erfcx, ndtr, ndtri
+
+from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.families.likelihood import Binomial, Derivatives
+from pymc_sparsevb.families.spline import Spline, tabulate
+
+
+def log_cdf(margin: Floats) -> Derivatives:
+    """log Phi(t), its slope lambda = phi(t) / Phi(t), and its curvature lambda (lambda + t)."""
+    half_square = margin**2 / 2
+    scaled_tail = erfcx(np.abs(margin) / np.sqrt(2)) / 2
+    # The floor keeps denormal numbers, which are slow, out of the products that follow.
+    kernel = np.exp(-np.minimum(half_square, 200.0))
+    tail = scaled_tail * kernel
+    wrong_side = margin < 0
+    value = np.where(wrong_side, np.log(scaled_tail) - half_square, np.log1p(-tail))
+    slope = np.where(wrong_side, 1 / scaled_tail, kernel / (1 - tail)) / np.sqrt(2 * np.pi)
+    # lambda + t cancels far on the wrong side, where the curvature tends to 1.
+    return value, slope, np.where(margin < -1e4, 1.0, slope * (slope + margin))
+
+
+class Probit(Binomial):
+    name = "probit"
+    mean, link, log_mean = staticmethod(ndtr), staticmethod(ndtri), staticmethod(log_cdf)
+
+    @staticmethod
+    @cache
+    def spline() -> Spline:
+        return tabulate(log_cdf, start=-128, stop=10)
+
+    def augmented_weights(self, predictor: Floats) -> Floats:
+        """Each trial has a latent Normal with variance 1."""
+        return self.weights

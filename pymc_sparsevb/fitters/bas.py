@@ -1,0 +1,168 @@
+"""Bayesian model averaging."""
+
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+import numpy as np
+import pymc as pm
+
+from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.compat import Result
+from pymc_sparsevb.errors import ConvergenceWarning, UnsupportedModelError, quoted
+from pymc_sparsevb.fitters.run import Seed, package_regression, start_run, whole_number
+from pymc_sparsevb.reading.regression import Regression, read_regression
+from pymc_sparsevb.reading.zellner import read_zellner
+from pymc_sparsevb.results.groups import selection_dataset
+from pymc_sparsevb.selection.averaging.priors import read_conjugacy
+
+if TYPE_CHECKING:
+    from pymc_sparsevb.selection.averaging.space import Frame, Space
+
+Method = Literal["auto", "enumerate", "bas", "hybrid"]
+Criterion = Literal["bic", "aic", "eb-local"]
+Start = Literal["uniform", "p-values", "mcmc"]
+MOST_COLUMNS = 5000
+
+
+def fit_bas(
+    method: Method = "auto",
+    n_models: int | None = None,
+    evidence: Criterion | None = None,
+    *,
+    max_size: int | None = None,
+    start: Start | Sequence[float] | float | None = None,
+    update_every: int | None = None,
+    model: pm.Model | None = None,
+    draws: int = 500,
+    chains: int | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    var_names: Sequence[str] | None = None,
+    cores: int | None = None,
+) -> Result:
+    """Average a regression over its models, in place of ``pm.sample``.
+
+    A Normal response needs a conjugate prior: ``GPrior``, or Normal coefficients whose scale is a
+    multiple of the noise's. For the other responses, the evidence is Laplace's approximation.
+
+    Parameters
+    ----------
+    method
+        ``"enumerate"`` visits every model. ``"auto"`` does if that takes about a second, and
+        otherwise samples until the Monte Carlo errors are small. ``"bas"`` is the adaptive sampling
+        of Clyde, Ghosh and Littman, and ``"hybrid"`` its variant with replacement. Those two
+        average over the models that they draw, which is biased if much mass is left unseen.
+    n_models
+        How many models to draw. By default 65,536 for ``"bas"`` and ``"hybrid"``. For ``"auto"``,
+        the most to enumerate, and otherwise the number of steps.
+    evidence
+        ``"bic"``, ``"aic"`` or ``"eb-local"``, in place of the declared priors of the coefficients
+        and the noise.
+    max_size
+        The most indicators that may be 1.
+    start, update_every
+        For ``"bas"`` and ``"hybrid"``: the first sampling probabilities, as ``"uniform"`` (the
+        default), ``"p-values"``, ``"mcmc"`` or numbers; and the draws between updates (500).
+    model, draws, chains, random_seed, progressbar, var_names, cores
+        As in ``fit_mfvb``.
+
+    Returns
+    -------
+    InferenceData or DataTree
+        What ``pm.sample`` would return, with the further groups ``selection`` and ``models``.
+    """
+    _check_keywords(method, n_models, evidence, max_size, start, update_every)
+    # Imported here so that importing the package doesn't load Numba.
+    from pymc_sparsevb.results.averaging import models_dataset
+    from pymc_sparsevb.selection.averaging import summaries
+    from pymc_sparsevb.selection.averaging.building import build_space
+    from pymc_sparsevb.selection.averaging.search import Plan, search
+
+    with start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run:
+        regression = read_regression(run.model)
+        problem, n_draws = regression.problem, run.chains * run.draws
+        if problem.n_columns > MOST_COLUMNS:
+            raise ValueError(
+                f"fit_bas takes up to {MOST_COLUMNS} columns, and this model has "
+                f"{problem.n_columns}. Use fit_mfvb."
+            )
+        zellner = read_zellner(regression)
+        conjugacy = read_conjugacy(problem, zellner, evidence)
+        space, frame = build_space(problem, conjugacy, zellner, evidence, max_size)
+        plan = Plan(method, n_models, _start(start, regression, space, frame), update_every)
+        average, name = search(space, plan, n_draws, run.rng, run.pool.map, run.report)
+        if average.sums[2, -1] > 1e-8:
+            raise UnsupportedModelError(
+                "Some likely models separate the responses, so their coefficients have no finite "
+                "estimate. Give every coefficient a Normal prior, and leave evidence out."
+            )
+
+        marginals = summaries.marginals(space, frame, average.sums)
+        errors = summaries.monte_carlo_errors(space, frame, average)
+        groups = {
+            "selection": selection_dataset(regression, marginals, errors),
+            "models": models_dataset(
+                regression, conjugacy, space, frame, average, n_draws, run.rng
+            ),
+        }
+        effects = summaries.draw_effects(problem, conjugacy, space, frame, average.sampled, run.rng)
+        attrs: dict[str, Any] = {
+            "method": method,
+            "search": name,
+            "evidence": evidence or ("Laplace" if len(space.rows.counts) else "exact"),
+            "n_models": average.n_models,
+            "mass_found": average.mass_found,
+            "iterations": average.rounds,
+            "converged": int(average.finished),
+        }
+        if errors is not None:
+            attrs["largest_pip_mcse"] = float(errors[0].max())
+        result = package_regression(run, regression, effects, groups, attrs)
+
+    if not average.finished:
+        message = (
+            f"fit_bas stopped after {average.rounds} rounds, before its estimates were stable."
+        )
+        warnings.warn(
+            f"{message} Compare fits from several seeds.", ConvergenceWarning, stacklevel=2
+        )
+    return result
+
+
+def _check_keywords(
+    method: str, n_models: Any, evidence: Any, max_size: Any, start: Any, update_every: Any
+) -> None:
+    named = start if isinstance(start, str) else None
+    for name, value, choices in (
+        ("method", method or "", Method),
+        ("evidence", evidence, Criterion),
+        ("start", named, Start),
+    ):
+        if value is not None and value not in get_args(choices):
+            raise ValueError(f"{name} must be one of {quoted(get_args(choices))}, not {value!r}.")
+    counts = {
+        "n_models": (n_models, 1),
+        "max_size": (max_size, 0),
+        "update_every": (update_every, 1),
+    }
+    for name, (value, least) in counts.items():
+        if value is not None:
+            whole_number(name, value, least=least)
+    if method == "enumerate" and n_models is not None:
+        raise ValueError('method="enumerate" visits every model, so leave n_models out.')
+    if method in ("auto", "enumerate") and not (start is None and update_every is None):
+        raise ValueError('start and update_every are for method="bas" and "hybrid" only.')
+
+
+def _start(
+    start: Any, regression: Regression, space: "Space", frame: "Frame"
+) -> str | Floats | None:
+    """Numbers are given for the model's indicators, and the search wants them for its units."""
+    if start is None or isinstance(start, str):
+        return start
+    chances, count = np.asarray(start, float), len(regression.priors.probability)
+    if chances.shape not in ((), (count,)) or not ((chances > 0) & (chances < 1)).all():
+        raise ValueError(f"start needs one probability or {count}, strictly between 0 and 1.")
+    first_columns = frame.order[space.starts[:-1] - space.n_base]
+    return np.broadcast_to(chances, count)[regression.problem.indicators[first_columns]]

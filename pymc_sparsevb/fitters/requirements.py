@@ -1,0 +1,30 @@
+"""What the Markov walk and the published iteration ask of a model, beyond its being readable."""
+
+import numpy as np
+
+from pymc_sparsevb.errors import UnsupportedModelError
+from pymc_sparsevb.families.probit import Probit
+from pymc_sparsevb.reading.regression import Regression
+
+
+def check_for_method(regression: Regression, method: str) -> None:
+    problem = regression.problem
+    if (zellner := regression.priors.zellner) is not None:
+        raise UnsupportedModelError(
+            f"{zellner.variable.name!r} has a GPrior, whose coefficients aren't independent. "
+            "Use fit_bas, or give it a pm.Normal prior."
+        )
+    masked = problem.indicators[problem.indicators >= 0]
+    departures = {
+        f"a {problem.likelihood.name} response": not isinstance(problem.likelihood, Probit),
+        "several trials in a row": (problem.likelihood.weights != 1).any(),
+        "hyperparameters": regression.scales or regression.rates,
+        "a two-Normal mixture": len(problem.spiked),
+        "groups": len(np.unique(masked)) < len(masked),
+        "a flat prior": np.isinf(problem.slab_variance).any(),
+    }
+    if found := [name for name, is_there in departures.items() if is_there]:
+        raise UnsupportedModelError(
+            f'method="{method}" is for a binary probit response, with one indicator for each '
+            f"Normal coefficient and known hyperparameters. This model has {found[0]}."
+        )

@@ -1,0 +1,1 @@
+"""Model averaging: enumeration, adaptive sampling without replacement, and a consistent walk."""

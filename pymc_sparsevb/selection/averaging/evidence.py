@@ -1,0 +1,125 @@
+"""A Gaussian model's evidence and shrinkage, from its size k and the share that it leaves unexplained.
+
+With z = -log of that share, and noise whose variance is inverse gamma a posteriori, the log Bayes
+factor of least squares on the (penalised) design is `shape` * z. Under a g-prior it is
+
+    -k/2 log(1 + g) - shape log(1 - u (1 - exp(-z))),    u = g / (1 + g),
+
+which is maximised over g for local empirical Bayes, and integrated over it for a mixture.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.compiled import helper, inlined
+
+KNOWN_NOISE, CONJUGATE, CRITERION, EMPIRICAL, MIXTURE = range(5)
+PERFECT = 1e-13  # a share that is left by rounding alone
+KNOTS_PER_UNIT = 40
+# Where perfect fits have infinite evidence, the limit keeps only the smallest of them.
+PERFECT_BONUS, PERFECT_STEP = 1e7, 60.0
+
+
+class Evidence(NamedTuple):
+    kind: int
+    shape: float
+    total: float  # the sum of squares that the empty model leaves, with the noise prior's part
+    degrees: float  # of freedom of the empty model's residuals
+    volume: float  # 1/2 if the determinants count, and 0 if they cancel or are left out
+    log_g: Floats  # for a mixture: nodes, and their log prior weights
+    log_weights: Floats
+    table: Floats  # by k and log(1 + shape z): the log integral, E u and E u^2; NaN until needed
+
+
+class Verdict(NamedTuple):
+    """Given the model, an effect is u b + sqrt(u) sigma (its least-squares error)."""
+
+    log_evidence: float
+    shrinkage: float  # E u
+    square: float  # E u^2
+    noise: float  # E sigma^2
+    slab_noise: float  # E u sigma^2
+
+
+def empty_table(shape: float, most: int) -> Floats:
+    knots = int(math.log1p(-shape * math.log(PERFECT)) * KNOTS_PER_UNIT) + 5
+    return np.full((most + 1, knots, 3), np.nan)
+
+
+@inlined
+def judge(evidence: Evidence, size: int, explained: float) -> Verdict:
+    if evidence.kind == KNOWN_NOISE:
+        return Verdict(explained / 2, 1.0, 1.0, 1.0, 1.0)
+    share = max(1 - explained / evidence.total, PERFECT)
+    share = share if share > 10 * PERFECT or evidence.kind == CONJUGATE else PERFECT
+    spare, z = evidence.degrees - size, -math.log(share)
+    log_evidence, shrinkage, square = evidence.shape * z, 1.0, 1.0
+    if evidence.kind == EMPIRICAL:
+        g = max((1 / share - 1) * spare / max(size, 1) - 1, 0.0)
+        shrinkage, square = g / (1 + g), (g / (1 + g)) ** 2
+        log_evidence = (
+            evidence.shape * (math.log1p(g) - math.log1p(g * share)) - size * math.log1p(g) / 2
+        )
+    elif evidence.kind == MIXTURE:
+        log_evidence, shrinkage, square = _look_up(evidence, size, z)
+    if evidence.kind != CONJUGATE and share == PERFECT and spare > 0:
+        log_evidence = PERFECT_BONUS - PERFECT_STEP * size
+    if evidence.kind == CRITERION:
+        noise = evidence.total * share / max(spare, 1)
+        return Verdict(log_evidence, 1.0, 1.0, noise, noise)
+    # With too few rows the noise has no finite mean, and the clip only keeps the sums usable.
+    unit = evidence.total / max(2 * evidence.shape - 2, 1e-9)
+    noise = unit * max(1 - shrinkage + shrinkage * share, 0.0)
+    return Verdict(
+        log_evidence, shrinkage, square, noise, unit * max(shrinkage - square + square * share, 0.0)
+    )
+
+
+@inlined
+def _look_up(evidence: Evidence, size: int, z: float) -> tuple[float, float, float]:
+    """Cubic interpolation through the four nearest knots."""
+    position = math.log1p(evidence.shape * z) * KNOTS_PER_UNIT
+    first = max(int(position) - 1, 0)
+    s, table = position - first, evidence.table[size]
+    weights = (
+        -(s - 1) * (s - 2) * (s - 3) / 6,
+        s * (s - 2) * (s - 3) / 2,
+        -s * (s - 1) * (s - 3) / 2,
+        s * (s - 1) * (s - 2) / 6,
+    )
+    value = shrinkage = square = 0.0
+    for k in range(4):
+        if math.isnan(table[first + k, 0]):
+            _integrate(evidence, size, first + k)
+        value += weights[k] * table[first + k, 0]
+        shrinkage += weights[k] * table[first + k, 1]
+        square += weights[k] * table[first + k, 2]
+    return value + (evidence.shape - size / 2) * z, shrinkage, square
+
+
+@helper
+def _integrate(evidence: Evidence, size: int, knot: int) -> None:
+    """Fill a knot. Its value leaves out the part that is linear in z, which is most of it."""
+    z = math.expm1(knot / KNOTS_PER_UNIT) / evidence.shape
+    share, top, mass, first, second = math.exp(-z), -np.inf, 0.0, 0.0, 0.0
+    for node in range(len(evidence.log_g)):
+        g = math.exp(evidence.log_g[node])
+        height = evidence.log_weights[node] + (evidence.shape - size / 2) * math.log1p(g)
+        height -= evidence.shape * math.log1p(g * share)
+        if height < top - 25 and g * share > 1 + 2 * evidence.shape:
+            break
+        fade, weight = (
+            (math.exp(top - height), 1.0) if height > top else (1.0, math.exp(height - top))
+        )
+        top, u = max(top, height), g / (1 + g)
+        mass, first, second = (
+            mass * fade + weight,
+            first * fade + weight * u,
+            second * fade + weight * u * u,
+        )
+    # Another thread takes the knot as filled once its first entry is, so that goes last.
+    evidence.table[size, knot, 2], evidence.table[size, knot, 1] = second / mass, first / mass
+    evidence.table[size, knot, 0] = top + math.log(mass) - (evidence.shape - size / 2) * z

@@ -1,0 +1,313 @@
+"""Consistent estimates where the models are too many to list.
+
+Markov chains first find a set of good models, whose weights are then known exactly. Going on, they
+show what share of the posterior that set holds, and sample the rest:
+
+    estimate = share * (exact average over the set) + (1 - share) * (sample average outside it)
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
+from pymc_sparsevb.compiled import kernel
+from pymc_sparsevb.selection.averaging import scoring
+from pymc_sparsevb.selection.averaging.fitting import (
+    Bench,
+    add_moments,
+    copy_bench,
+    fit,
+    flip,
+    new_bench,
+    peek,
+)
+from pymc_sparsevb.selection.averaging.scoring import Average
+from pymc_sparsevb.selection.averaging.space import Space, empty_sums
+from pymc_sparsevb.selection.problem import Report
+
+CHAINS, WARM_UP_ROUNDS, LEAST_ROUNDS, MOST_ROUNDS = 4, 4, 5, 400
+RECORDS = 250  # for each chain and round
+PARTNERS, PAIR_SHARE = 2, 0.2
+ERROR_GOAL = 0.005  # in an inclusion probability
+MEMORY = 2**17  # models whose weight a chain remembers
+REFIT_EVERY = 200  # moves; it keeps rounding from building up
+
+
+class Proposals(NamedTuple):
+    """None depends on the state, so all are symmetric."""
+
+    units: Indices  # to pick from evenly; doubtful ones are repeated
+    partners: Indices  # of each unit: those most like it or most linked to it, which may flip along with it
+    keys: Array  # a model's key is the exclusive or of its units'
+    found: Array  # the keys of the set that is treated exactly, in order
+
+
+@dataclass(frozen=True)
+class Chain:
+    benches: tuple[Bench, Bench]
+    model: Flags
+    memory: tuple[Array, Floats]
+    rng: np.random.Generator
+
+
+@dataclass(frozen=True)
+class Stretch:
+    outside: Floats  # sums over the steps that were outside the set, over all the steps
+    share: float
+    records: Flags
+
+
+def walk(
+    space: Space,
+    n_draws: int,
+    rng: np.random.Generator,
+    mapper: Callable[..., Iterable],
+    report: Report,
+    budget: int | None = None,
+) -> Average:
+    """Go on until the errors are small, or for `budget` steps in all."""
+    units = len(space.log_odds)
+    steps = RECORDS * max(20, units // 10)
+    if budget is not None:
+        steps = max(budget // (CHAINS * (WARM_UP_ROUNDS // 2 + 2 * LEAST_ROUNDS)), 2)
+    scoring.require_some(scoring.log_weights(space, np.zeros((1, units), bool))[0])
+    chains = [_start(space, generator) for generator in rng.spawn(CHAINS)]
+    keys = rng.integers(1, 2**63, units)
+    proposals = Proposals(
+        np.arange(units), _partners(space.design.columns[space.starts[:-1]]), keys, keys[:0]
+    )
+
+    def advance(steps: int) -> list[Stretch]:
+        return list(mapper(lambda chain: _advance(space, proposals, chain, steps), chains))
+
+    seen = []
+    for done in range(WARM_UP_ROUNDS):
+        seen.append(np.vstack([stretch.records for stretch in advance(steps // 2)]))
+        inclusion = np.vstack(seen[-2:]).mean(axis=0)
+        doubts = np.sqrt(inclusion * (1 - inclusion))
+        proposals = proposals._replace(units=_attention(doubts, inclusion))
+        _regroup(space, chains)
+        report("Searching", done + 1, WARM_UP_ROUNDS)
+    found, logs = _good_models(space, np.vstack(seen), keys)
+    visited = np.vstack(seen[1:])
+    linked = _partners((visited - visited.mean(axis=0)).T / (visited.std(axis=0)[:, None] + 0.02))
+    proposals = proposals._replace(
+        partners=np.hstack([proposals.partners, linked]), found=np.sort(_keys(found, keys))
+    )
+    exact = scoring.moments(space, found, softmax(logs))
+
+    stretches: list[Stretch] = []
+    finished, most = False, MOST_ROUNDS if budget is None else 2 * LEAST_ROUNDS
+    try:
+        while not finished and len(stretches) < CHAINS * most:
+            stretches += advance(steps)
+            errors = _errors(stretches, exact)
+            if len(stretches) in (CHAINS * 3, CHAINS * 10):
+                # The units that mix slowest get more of the proposals from here on.
+                doubts = errors[0, space.starts[:-1]]
+                proposals = proposals._replace(
+                    units=_attention(doubts**2, exact[0, space.starts[:-1]])
+                )
+            shortfall = (errors[0].max() / ERROR_GOAL) ** 2
+            finished = budget is None and len(stretches) >= CHAINS * LEAST_ROUNDS and shortfall <= 1
+            report("Sampling models", len(stretches), int(len(stretches) * max(shortfall, 1)))
+    except KeyboardInterrupt:
+        if not stretches:
+            raise
+
+    share = max(
+        float(np.mean([stretch.share for stretch in stretches])), 1 / (steps * len(stretches))
+    )
+    log_total = logsumexp(logs) - math.log(share)
+    # Spread evenly through the walk. A few of them join the list of the best.
+    records = np.vstack([stretch.records for stretch in stretches])
+    sampled = records[rng.permutation(np.arange(n_draws) * len(records) // max(n_draws, 1))]
+    found, logs = _good_models(
+        space, np.vstack([found, records[:: len(records) // 5000 + 1]]), keys
+    )
+    best, log_mass = scoring.top(logs), logsumexp(logs)
+    log_total = max(log_total, log_mass)
+    return Average(
+        sums=np.mean([stretch.outside for stretch in stretches], axis=0) + share * exact,
+        best=found[best],
+        probabilities=np.exp(logs[best] - log_total),
+        sampled=sampled,
+        n_models=len(found),
+        log_mass=log_mass,
+        mass_found=math.exp(log_mass - log_total),
+        errors=_errors(stretches, exact),
+        rounds=len(stretches) // CHAINS,
+        finished=finished or (budget is not None and len(stretches) == CHAINS * most),
+    )
+
+
+def _errors(stretches: list[Stretch], exact: Floats) -> Floats:
+    """By batch means. Chains that disagree count for more than their stretches would show."""
+    values = np.array([stretch.outside + stretch.share * exact for stretch in stretches])
+    by_chain = values.reshape(-1, CHAINS, *exact.shape).mean(axis=0)
+    within = values.std(axis=0) / math.sqrt(len(values) - 1)
+    return np.maximum(within, by_chain.std(axis=0) / math.sqrt(CHAINS - 1) / 2)
+
+
+def _start(space: Space, rng: np.random.Generator) -> Chain:
+    """At a random model, which is large where the rows allow it."""
+    units = len(space.log_odds)
+    model = rng.permutation(units) < rng.integers(
+        min(space.most_units, int(space.evidence.degrees) // 3, 40) + 1
+    )
+    model &= scoring.log_weights(space, model[None])[0] > -np.inf
+    return Chain(
+        (new_bench(space), new_bench(space)), model, (np.full(MEMORY, -1), np.empty(MEMORY)), rng
+    )
+
+
+def _regroup(space: Space, chains: list[Chain]) -> None:
+    """A chain that is trapped far below the best one starts again from there."""
+    logs = scoring.log_weights(space, np.array([chain.model for chain in chains]))
+    best = chains[logs.argmax()].model
+    for chain, log in zip(chains, logs, strict=True):
+        if log < logs.max() - 15 - 3 * math.sqrt(len(best)):
+            chain.model[:] = best
+
+
+def _partners(columns: Floats) -> Indices:
+    closeness = np.abs(columns @ columns.T)
+    np.fill_diagonal(closeness, -1.0)
+    count = min(PARTNERS, len(columns) - 1)
+    return np.ascontiguousarray(np.argpartition(-closeness, count, axis=1)[:, :count])
+
+
+def _attention(doubts: Floats, inclusion: Floats) -> Indices:
+    doubts = doubts / max(2 * doubts.max(), 1e-300)
+    wanted = doubts + np.maximum(inclusion / 20, max(doubts.mean(), 0.01) / 3)
+    return np.repeat(np.arange(len(wanted)), np.round(2 * wanted / wanted.min()).astype(int))
+
+
+def _keys(models: Flags, keys: Array) -> Array:
+    result = np.zeros(len(models), keys.dtype)
+    rows, units = np.nonzero(models)
+    np.bitwise_xor.at(result, rows, keys[units])
+    return result
+
+
+def _good_models(space: Space, models: Flags, keys: Array) -> tuple[Flags, Floats]:
+    """The distinct ones, and the best one's neighbours so that every unit is in some model."""
+
+    def distinct(models: Flags) -> Flags:
+        return models[np.unique(_keys(models, keys), return_index=True)[1]]
+
+    models = distinct(models)
+    logs = scoring.log_weights(space, models)
+    near = models[logs.argmax()] ^ np.eye(len(keys), dtype=bool)
+    near = near[
+        (near.sum(axis=1) <= space.most_units) & ~np.isin(_keys(near, keys), _keys(models, keys))
+    ]
+    return np.vstack([models, near]), np.append(logs, scoring.log_weights(space, near))
+
+
+def _advance(space: Space, proposals: Proposals, chain: Chain, steps: int) -> Stretch:
+    outside, records = empty_sums(space), np.empty((min(RECORDS, steps), len(chain.model)), bool)
+    _steps(
+        space,
+        proposals,
+        *chain.benches,
+        chain.model,
+        *chain.memory,
+        steps,
+        outside,
+        records,
+        chain.rng,
+    )
+    return Stretch(outside / steps, 1 - outside[0, -1] / steps, records)
+
+
+@kernel
+def _steps(
+    space: Space,
+    proposals: Proposals,
+    bench: Bench,
+    trial: Bench,
+    model: Flags,
+    known_keys: Array,
+    known_logs: Floats,
+    steps: int,
+    outside: Floats,
+    records: Flags,
+    rng: np.random.Generator,
+) -> None:
+    """Metropolis steps. A model's moments are added when the chain leaves it, for its whole stay."""
+    key = size = pooled = moves = stay = recorded = 0
+    for unit in range(len(model)):
+        key ^= proposals.keys[unit] * model[unit]
+        size, pooled = size + model[unit], pooled + (model[unit] and space.pooled[unit])
+    can_peek = len(space.rows.counts) == 0 and space.reference.columns.shape[1] == 0
+    verdict = fit(space, bench, model, False)[0]
+    for step in range(steps + 1):
+        first = second = proposals.units[int(rng.random() * len(proposals.units))]
+        if rng.random() < PAIR_SHARE and proposals.partners.shape[1]:
+            second = proposals.partners[first, int(rng.random() * proposals.partners.shape[1])]
+        new_key, new_size, new_pooled, log_ratio = key, size, pooled, 0.0
+        for turn in range(1 + (second != first)):
+            unit = second if turn else first
+            sign = 1 - 2 * model[unit]
+            new_key, new_size = new_key ^ proposals.keys[unit], new_size + sign
+            new_pooled += sign * space.pooled[unit]
+            log_ratio += sign * space.log_odds[unit]
+
+        column, peeked, pivot, score = space.starts[first], verdict, 0.0, 0.0
+        is_simple = can_peek and first == second and space.starts[first + 1] == column + 1
+        slot, accepted = new_key & (MEMORY - 1), False
+        if new_size <= space.most_units and step < steps:
+            if is_simple:
+                peeked, pivot, score = peek(space, bench, column, model[first])
+                proposed = peeked.log_evidence
+            elif known_keys[slot] == new_key:
+                proposed = known_logs[slot]
+            else:
+                copy_bench(bench, trial)
+                model[first], model[second] = not model[first], not model[second]
+                proposed = known_logs[slot] = fit(space, trial, model, True)[0].log_evidence
+                model[first], model[second] = not model[first], not model[second]
+                known_keys[slot] = new_key
+            log_ratio += proposed - verdict.log_evidence
+            log_ratio += space.pool_prior[new_pooled] - space.pool_prior[pooled]
+            accepted = log_ratio >= 0 or rng.random() < math.exp(log_ratio)
+        if (accepted or step == steps) and stay:
+            low, high = 0, len(proposals.found)
+            while low < high:
+                middle = (low + high) // 2
+                low, high = (middle + 1, high) if proposals.found[middle] < key else (low, middle)
+            # Before there is a set, the chains only search.
+            if len(proposals.found) and (
+                low == len(proposals.found) or proposals.found[low] != key
+            ):
+                add_moments(space, bench, verdict, stay, outside)
+            stay = 0
+        if accepted:
+            old_key, old_size, old_pooled = key, size, pooled
+            model[first], model[second] = not model[first], not model[second]
+            key, size, pooled, moves = new_key, new_size, new_pooled, moves + 1
+            if is_simple and moves % REFIT_EVERY:
+                flip(space, bench, column, not model[first], pivot, score)
+                verdict, bench.flags[first] = peeked, model[first]
+            else:
+                verdict = fit(space, bench, model, moves % REFIT_EVERY != 0)[0]
+            if verdict.log_evidence == -np.inf:
+                # At the very edge of dependence, rounding can decide either way.
+                model[first], model[second] = not model[first], not model[second]
+                key, size, pooled, verdict = (
+                    old_key,
+                    old_size,
+                    old_pooled,
+                    fit(space, bench, model, False)[0],
+                )
+        stay += 1
+        if (recorded + 1) * steps <= (step + 1) * len(records) and recorded < len(records):
+            for unit in range(len(model)):
+                records[recorded, unit] = model[unit]
+            recorded += 1

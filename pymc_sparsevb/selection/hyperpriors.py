@@ -1,0 +1,91 @@
+"""Priors on a problem's scales, and on an inclusion probability that its columns share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import betainc, betaincc, betainccinv, betaincinv, betaln, softmax
+
+from pymc_sparsevb.arrays import Array, Flags, Floats
+
+
+@dataclass(frozen=True)
+class Scale:
+    """An unknown u that multiplies standard deviations by exp(power * u).
+
+    Its log density is tabulated on an even grid, and goes on in a straight line beyond an end that
+    isn't `bounded`. A problem's own variances are those at u = 0.
+    """
+
+    name: str
+    grid: Floats
+    log_density: Floats
+    bounded: tuple[bool, bool]
+    slab_powers: Floats
+    noise_power: float
+
+    @property
+    def tail_slopes(self) -> Floats:
+        """How fast the log density falls, going outwards from each end. Infinite at a bound."""
+        step, density = self.grid[1] - self.grid[0], self.log_density
+        slopes = np.array([density[1] - density[0], density[-2] - density[-1]]) / step
+        return np.where(
+            np.array(self.bounded) | (density[[0, -1]] < density.max() - 1e6), np.inf, slopes
+        )
+
+    @property
+    def is_proper(self) -> bool:
+        return bool((self.tail_slopes > 1e-7).all())
+
+    def draw_prior(self, count: int, rng: np.random.Generator) -> Floats:
+        """An improper prior has no draws, and gives its reference value."""
+        if not self.is_proper:
+            return np.zeros(count)
+        return draw_on_grid(self.grid, softmax(self.log_density)[None], rng, count)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """`size` indicators, of the columns `members`, share a Beta(a, b) probability within bounds."""
+
+    members: Flags
+    size: int
+    a: float
+    b: float
+    lower: float
+    upper: float
+
+    @cached_property
+    def log_prior(self) -> Floats:
+        """Of one model in which k of them are 1, for each k."""
+        included = np.arange(self.size + 1)
+        a, b = self.a + included, self.b + self.size - included
+        from_below = betainc(a, b, self.upper) - betainc(a, b, self.lower)
+        from_above = betaincc(a, b, self.lower) - betaincc(a, b, self.upper)
+        within = np.maximum(np.maximum(from_below, from_above), 1e-300)
+        return betaln(a, b) - betaln(self.a, self.b) + np.log(within / (self.upper - self.lower))
+
+
+def draw_on_grid(grid: Floats, chances: Floats, rng: np.random.Generator, count: int = 0) -> Floats:
+    """One draw for each row of chances, or `count` from a single row, spread within their cells."""
+    running, uniforms = chances.cumsum(axis=1), rng.random(count or len(chances))
+    cells = (
+        np.searchsorted(running[0], uniforms)
+        if count
+        else (running < uniforms[:, None]).sum(axis=1)
+    )
+    jitter = (grid[1] - grid[0]) * rng.uniform(-0.5, 0.5, len(cells))
+    return np.clip(grid[np.minimum(cells, len(grid) - 1)] + jitter, grid[0], grid[-1])
+
+
+def draw_rates(parameters: Floats, ones: Array, zeros: Array, rng: np.random.Generator) -> Floats:
+    """Inclusion probabilities, given how many of each one's indicators are 1 and 0."""
+    a, b, lower, upper = parameters
+    a, b = a + ones, b + zeros
+    if not (lower > 0).any() and not (upper < 1).any():
+        return rng.beta(a, b)
+    # By inversion, in whichever tail keeps the precision.
+    share = rng.random(a.shape)
+    below = betaincinv(a, b, (1 - share) * betainc(a, b, lower) + share * betainc(a, b, upper))
+    above = betainccinv(a, b, (1 - share) * betaincc(a, b, lower) + share * betaincc(a, b, upper))
+    return np.clip(np.where(betainc(a, b, lower) < 0.5, below, above), lower, upper)
