@@ -9,7 +9,15 @@ from pymc_sparsevb.families.spline import polynomial
 
 class Gaussian(Likelihood):
     name = "Gaussian"
-    mean = link = staticmethod(np.asarray)
+    is_quadratic = True
+
+    @staticmethod
+    def mean(predictor: Floats) -> Floats:
+        return predictor
+
+    @staticmethod
+    def link(mean: Floats) -> Floats:
+        return mean
 
     @property
     def constants(self) -> Floats:

@@ -37,6 +37,7 @@ class Likelihood(ABC):
     y: Floats
     weights: Floats
     name: ClassVar[str]
+    is_quadratic: ClassVar[bool] = False
 
     @staticmethod
     @abstractmethod

@@ -14,7 +14,14 @@ LARGEST_PREDICTOR = 100.0
 
 class Poisson(Likelihood):
     name = "Poisson"
-    mean, link = staticmethod(np.exp), staticmethod(np.log)
+
+    @staticmethod
+    def mean(predictor: Floats) -> Floats:
+        return np.exp(predictor)
+
+    @staticmethod
+    def link(mean: Floats) -> Floats:
+        return np.log(mean)
 
     @property
     def constants(self) -> Floats:

@@ -39,7 +39,7 @@ class ModelGraph:
 
 def read_graph(model: pm.Model) -> ModelGraph:
     _check_structure(model)
-    (response,) = model.observed_RVs
+    (response,) = observed_variables(model)
     named = [*model.free_RVs, *model.deterministics]
     outputs = [*named, response, model.rvs_to_values[response]]
     outputs = lower_dims(outputs)
@@ -53,6 +53,11 @@ def read_graph(model: pm.Model) -> ModelGraph:
         observations=outputs[-1],
         data_names={variable.name for variable in model.data_vars},
     )
+
+
+def observed_variables(model: pm.Model) -> list[Variable]:
+    """PyMC 5's sample_posterior_predictive can leave one in the model's list twice."""
+    return list(dict.fromkeys(model.observed_RVs))
 
 
 def missing_names(model: pm.Model) -> set[str]:
@@ -116,7 +121,7 @@ def check_likelihood(model: pm.Model) -> None:
 
 def _check_structure(model: pm.Model) -> None:
     check_likelihood(model)
-    observed = [variable.name for variable in model.observed_RVs]
+    observed = [variable.name for variable in observed_variables(model)]
     if len(observed) > 1:
         raise UnsupportedModelError(
             f"The model has several observed variables, {quoted(observed)}, and only one is "

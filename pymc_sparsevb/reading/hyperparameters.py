@@ -65,7 +65,8 @@ def find_hyperparameters(
     """`noise` is the response's standard deviation, if it has one."""
     draws = {name: random_output(variable) for name, variable in graph.free.items()}
     is_continuous = {name: draw.type.dtype.startswith("float") for name, draw in draws.items()}
-    of_indicators, of_slabs = set(), set(ancestors([] if noise is None else [noise]))
+    of_indicators: set[Variable] = set()
+    of_slabs = set(ancestors([] if noise is None else [noise]))
     for name, draw in draws.items():
         (of_slabs if is_continuous[name] else of_indicators).update(ancestors(draw.owner.inputs))
     constants = {v: value.array for v, value in values.items() if isinstance(value, Known)}
@@ -114,10 +115,9 @@ def _read_rate(name: str, draw: Variable, constants: Values) -> RateVariable:
             f"{distribution_name(node)} prior. Make it a number, a pm.Beta or a pm.Uniform."
         )
     centre, *given = evaluate([support_point(draw), *node.op.dist_params(node)], constants)
-    arguments = (*given, 0, 1) if isinstance(node.op, pm.Beta) else (1, 1, *given)
-    a, b, lower, upper = table = np.array(
-        [np.broadcast_to(x, np.shape(centre)).ravel() for x in arguments], float
-    )
+    arguments: list[Any] = [*given, 0, 1] if isinstance(node.op, pm.Beta) else [1, 1, *given]
+    table = np.array([np.broadcast_to(each, np.shape(centre)).ravel() for each in arguments], float)
+    a, b, lower, upper = table
     if not ((a > 0) & (b > 0) & (lower >= 0) & (lower < upper) & (upper <= 1)).all():
         raise ValueError(f"The prior of {name!r} must be a distribution between 0 and 1.")
     return RateVariable(name, draw, np.shape(centre), table)
@@ -125,13 +125,13 @@ def _read_rate(name: str, draw: Variable, constants: Values) -> RateVariable:
 
 def _read_scale(name: str, draw: Variable, transform: Any, constants: Values) -> ScaleVariable:
     node = draw.owner
-    (reference,) = evaluate([support_point(draw)], constants)
-    if np.size(reference) != 1:
+    (centre,) = evaluate([support_point(draw)], constants)
+    if np.size(centre) != 1:
         raise UnsupportedModelError(
-            f"{name!r} is a hyperparameter with {np.size(reference)} entries. Only a scale that is "
+            f"{name!r} is a hyperparameter with {np.size(centre)} entries. Only a scale that is "
             "shared is supported, so make it a scalar, or use pm.sample."
         )
-    reference, bounds = float(np.ravel(reference)[0]), np.array([-np.inf, np.inf])
+    reference, bounds = float(np.ravel(centre)[0]), np.array([-np.inf, np.inf])
     if transform := _default_transform(node.op, draw) or transform:
         ends = [transform.backward(np.array(end), *node.inputs) for end in (-800.0, 800.0)]
         bounds = np.ravel(evaluate(ends, constants))

@@ -188,13 +188,11 @@ def _two_states(
 def _read_zellner(
     name: str, draw: Variable, graph: ModelGraph, values: Values
 ) -> tuple[Floats, tuple[Floats, Floats, Indices, Flags]]:
-    parameters = draw.owner.op.dist_params(draw.owner)[:4]
-    correlations, lengths, (indicator, on, off), scale = (
-        _two_states(name, each, graph, values, True)
-        if k == 2
-        else _two_states(name, each, graph, values, False)[1]
-        for k, each in enumerate(parameters)
+    *known, gamma, spread = draw.owner.op.dist_params(draw.owner)[:4]
+    correlations, lengths, scale = (
+        _two_states(name, each, graph, values, False)[1] for each in (*known, spread)
     )
+    indicator, on, off = _two_states(name, gamma, graph, values, True)
     indicator, on, off, _ = np.broadcast_arrays(indicator, on, off, lengths)
     if ((indicator != ABSENT) & ((on == 0) | (off != 0))).any():
         raise UnsupportedModelError(f"The gamma of the GPrior {name!r} must be its indicators.")

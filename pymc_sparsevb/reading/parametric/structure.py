@@ -23,6 +23,7 @@ from pymc_sparsevb.reading.graph import (
     has_dims,
     lower_dims,
     missing_names,
+    observed_variables,
     random_output,
 )
 
@@ -124,7 +125,7 @@ def substitute(
 
 def read_structure(model: pm.Model) -> Structure:
     check_likelihood(model)
-    observed, named = model.observed_RVs, [*model.free_RVs, *model.deterministics]
+    observed, named = observed_variables(model), [*model.free_RVs, *model.deterministics]
     data = [model.rvs_to_values[variable] for variable in observed]
     outputs = lower_dims([*named, *observed, *data])
     lowered = dict(zip([*named, *observed], outputs, strict=False))

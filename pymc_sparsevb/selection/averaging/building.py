@@ -8,7 +8,7 @@ from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.errors import UnsupportedModelError
 from pymc_sparsevb.selection.averaging import evidence as kinds
 from pymc_sparsevb.selection.averaging.evidence import Evidence, empty_table
-from pymc_sparsevb.selection.averaging.priors import Conjugacy, Zellner, is_linear
+from pymc_sparsevb.selection.averaging.priors import Conjugacy, Zellner
 from pymc_sparsevb.selection.averaging.space import FAINT_PRECISION, Design, Frame, Space
 from pymc_sparsevb.selection.problem import Problem
 
@@ -25,7 +25,7 @@ def build_space(
     outside = (problem.indicators < 0) & ~in_g & (problem.prior_inclusion == 1)
     base, (masked, starts) = np.flatnonzero(outside), _order(problem, outside)
     precision = np.where(in_g | bool(criterion), 0.0, 1 / problem.slab_variance)
-    linear, n_rows, n_base = is_linear(problem), problem.n_rows, len(base)
+    linear, n_rows, n_base = problem.likelihood.is_quadratic, problem.n_rows, len(base)
 
     # The base's priors are rows of data too, so that projecting it out takes them along.
     roots = np.sqrt(problem.likelihood.weights) if linear else np.ones(n_rows)
@@ -66,7 +66,9 @@ def build_space(
     most = (
         min(degrees - bool(criterion), len(masked)) if criterion or not slab.any() else len(masked)
     )
-    evidence = _evidence(conjugacy, criterion, linear, response @ response, degrees, most, ratio)
+    evidence = _evidence(
+        conjugacy, criterion, linear, float(response @ response), degrees, most, ratio
+    )
     if criterion:
         costs -= {"bic": np.log(n_rows) / 2, "aic": 1.0, "eb-local": 0.0}[criterion]
         evidence = (

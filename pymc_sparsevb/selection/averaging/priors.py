@@ -6,7 +6,6 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
-from pymc_sparsevb.families.gaussian import Gaussian
 from pymc_sparsevb.selection.hyperpriors import Scale
 from pymc_sparsevb.selection.problem import Problem
 
@@ -79,10 +78,6 @@ def read_conjugacy(problem: Problem, zellner: Zellner | None, criterion: str | N
             f"pm.Normal(0, c * sigma) for the rest, {OTHERWISE}"
         )
     return Conjugacy(noise, *_inverse_gamma(noise), mixture=others[0] if others else None)
-
-
-def is_linear(problem: Problem) -> bool:
-    return isinstance(problem.likelihood, Gaussian)
 
 
 def _inverse_gamma(noise: Scale) -> tuple[float, float]:
