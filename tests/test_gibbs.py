@@ -34,7 +34,10 @@ def test_geweke_joint_distribution(n_loose):
         problem, rng.random((1, p)), effort, jumps, loose, np.array([0.7, 0.5])
     )
 
-    position, options = Position(np.zeros(p, bool), np.zeros(p)), {"stop": np.zeros(1, bool)}
+    position, options = (
+        Position(np.zeros(p, bool), np.zeros(p), np.empty(0)),
+        {"stop": np.zeros(1, bool)},
+    )
     included, effects = np.empty((2, size, p))
     for step in range(size):
         y = respond(problem.offset + position.effects @ problem.columns, rng)

@@ -97,7 +97,7 @@ def full_covariance(q):
 def steps_of(method, problem):
     if method == "paper":
         return published_steps(problem)
-    return mean_field_steps(problem, ignore_progress)
+    return mean_field_steps(problem, np.empty(0), ignore_progress)
 
 
 @pytest.mark.parametrize("shape", [(8, 4), (4, 7)], ids=["direct", "woodbury"])

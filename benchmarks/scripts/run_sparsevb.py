@@ -1,4 +1,4 @@
-"""Run PyPI's sparsevb, which has a logit link only, in its own environment. See peers.py."""
+"""Run PyPI's sparsevb, which has a logit link or a Gaussian response, in its own environment. See peers.py."""
 
 import sys
 import time
@@ -14,7 +14,7 @@ X, y = np.loadtxt(folder / "X.txt"), np.loadtxt(folder / "y.txt")
 seconds = []
 for _ in range(4):
     started = time.perf_counter()
-    fit = sparsevb.svb_fit_logit(X, y)
+    fit = (sparsevb.svb_fit_logit if np.isin(y, [0, 1]).all() else sparsevb.svb_fit_linear)(X, y)
     seconds.append(time.perf_counter() - started)
 np.savetxt(folder / "seconds.txt", [np.median(seconds[1:])])
 np.savetxt(folder / "answer.txt", fit["gamma"])

@@ -121,12 +121,13 @@ def fit_bas(
         result = package_regression(run, regression, effects, groups, attrs)
 
     if not average.finished:
+        advice = "Compare fits from several seeds."
+        if evidence and problem.n_columns >= problem.n_rows:
+            advice = "A criterion favours models with nearly as many columns as rows: set max_size."
         message = (
-            f"fit_bas stopped after {average.rounds} rounds, before its estimates were stable."
+            f"fit_bas stopped after {average.rounds} rounds, with unstable estimates. {advice}"
         )
-        warnings.warn(
-            f"{message} Compare fits from several seeds.", ConvergenceWarning, stacklevel=2
-        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return result
 
 

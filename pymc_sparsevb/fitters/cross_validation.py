@@ -56,7 +56,7 @@ def cross_validate(
     DataFrame
         Best first. A column for each hyperparameter; ``deviance``, minus twice the log predictive
         probability of a fold, averaged over the folds; its standard error ``deviance_se``; and
-        ``accuracy``, the share of held-out rows whose response was the likelier one.
+        ``accuracy``, for a binary response the share of held-out rows that had the likelier one.
     """
     check_method(method, diagonal)
     folds = whole_number("folds", folds, least=2)

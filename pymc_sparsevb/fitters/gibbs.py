@@ -58,19 +58,24 @@ def sample_gibbs(
     tune = whole_number("tune", tune, least=0)
     # Imported here so that importing the package doesn't load Numba.
     from pymc_sparsevb.selection.gibbs import sample_chains
+    from pymc_sparsevb.selection.start import prepare
 
     with start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run:
         regression = read_regression(run.model)
         check_for_method(regression, "gibbs")
-        problem, sweeps = regression.problem, run.draws or DEFAULT_DRAWS
-        fit = sample_chains(problem, run.chains, tune, sweeps, run.rng, run.pool, run.report)
+        (problem, coordinates), sweeps = prepare(regression.problem), run.draws or DEFAULT_DRAWS
+        fit = sample_chains(
+            problem, coordinates, run.chains, tune, sweeps, run.rng, run.pool, run.report
+        )
         sweeps = fit.n_draws // run.chains
 
         selection = selection_dataset(regression, fit.marginals, fit.errors)
-        checked = np.flatnonzero(fit.marginals.inclusion > LEAST_CHECKED_PIP)
-        effects = fit.draws.as_matrix(fit.n_draws, problem.n_columns)[:, checked].toarray()
+        checked = np.flatnonzero(selection["pip"].to_numpy() > LEAST_CHECKED_PIP)
+        columns = np.append(np.arange(len(regression.labels)), problem.spiked)[fit.draws.column]
+        effects = replace(fit.draws, column=columns).as_matrix(fit.n_draws, problem.n_columns)
+        effects = effects[:, checked].toarray()
         for name, diagnostic in (("r_hat", r_hat), ("ess", effective_sample_size)):
-            values = np.full(problem.n_columns, np.nan)
+            values = np.full(len(regression.labels), np.nan)
             values[checked] = diagnostic(effects.reshape(run.chains, sweeps, len(checked)))
             selection[name] = "coefficient", values
 

@@ -35,21 +35,23 @@ def fit_mfvb(
     var_names: Sequence[str] | None = None,
     cores: int | None = None,
 ) -> Result:
-    """Fit a spike-and-slab probit regression, in place of ``pm.sample``.
+    """Fit a spike-and-slab regression, in place of ``pm.sample``.
 
     The model may be any spelling of::
 
-        y_i ~ Bernoulli(Phi(offset_i + sum_j X_ij gamma_j beta_j))
+        y_i ~ family(offset_i + sum_j X_ij gamma_j beta_j)
         gamma_j ~ Bernoulli(rho_j),    beta_j ~ Normal(m_j, s_j)
 
-    with or without Normal terms outside the mask, such as an intercept.
+    with a probit, logit, Gaussian or Poisson family. It may have Normal or flat terms outside the
+    mask, priors on rho and on the scales, groups of columns, and a narrow Normal for a spike.
 
     Parameters
     ----------
     method
         ``"calibrated"`` corrects the mean-field optimum until it agrees with the exact posterior.
         ``"mean-field"`` stops at that optimum, which is overconfident. ``"paper"`` is the
-        iteration of Fasano and Rebaudo, which often ends in a far worse one.
+        iteration of Fasano and Rebaudo, for their probit model alone, and often ends in a far worse
+        one.
     diagonal
         For ``"paper"`` only: its shortcut for very many columns, which leaves the covariances
         between coefficients out of the update of the inclusion probabilities.
@@ -83,28 +85,28 @@ def fit_mfvb(
     from pymc_sparsevb.selection.calibration import calibrate
     from pymc_sparsevb.selection.cavi import draw_effects, published_steps
     from pymc_sparsevb.selection.mean_field import mean_field_steps
+    from pymc_sparsevb.selection.start import prepare
     from pymc_sparsevb.selection.walker import Position
 
     with start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run:
         regression = read_regression(run.model)
         check_for_method(regression, method)
-        problem, n_draws = regression.problem, run.chains * run.draws
+        (problem, coordinates), n_draws = prepare(regression.problem), run.chains * run.draws
         if method == "paper":
             steps = published_steps(problem, diagonal=diagonal)
         else:
-            steps = mean_field_steps(problem, run.report)
+            steps = mean_field_steps(problem, coordinates, run.report)
         optimum = _finish(steps, run.report, is_the_answer=method != "calibrated")
 
         attrs: dict[str, Any] = {"method": method, "diagonal": int(diagonal)}
         if method == "calibrated":
-            members = np.flatnonzero(optimum.approximation.inclusion > 0.5)
-            start = Position.of(problem, members, optimum.approximation.mean[members])
+            start = Position.near(problem, optimum)
             fit = calibrate(problem, start, n_draws, run.rng, run.pool.map, run.report)
             effects, converged = fit.draws, fit.finished
             selection = selection_dataset(regression, fit.marginals, fit.errors)
             attrs |= {"corrections": ", ".join(fit.moves), **walk_attrs(fit)}
         else:
-            effects = draw_effects(optimum.approximation, n_draws, run.rng)
+            effects = draw_effects(optimum, problem, n_draws, run.rng)
             converged = optimum.converged
             selection = selection_dataset(regression, optimum.approximation.marginals)
             attrs |= {"corrections": "none", "iterations": len(optimum.bounds)}
@@ -141,7 +143,9 @@ def _finish(steps: Iterator["Optimum"], report: Report, *, is_the_answer: bool) 
 def _variational(regression: Regression, optimum: "Optimum") -> xr.Dataset:
     q = optimum.approximation
     arrays = {"inclusion": q.inclusion, "mean": q.mean, "sd": np.sqrt(q.variance)}
-    dataset = coefficient_dataset(regression, arrays)
+    dataset = coefficient_dataset(
+        regression, {name: a[: len(regression.labels)] for name, a in arrays.items()}
+    )
     return dataset.assign(elbo=("step", optimum.bounds), converged=optimum.converged)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from pymc_sparsevb.errors import UnsupportedModelError
 from pymc_sparsevb.families.probit import Probit
 from pymc_sparsevb.reading.regression import Regression
+from pymc_sparsevb.selection.propriety import check_proper
 
 
 def check_for_method(regression: Regression, method: str) -> None:
@@ -14,6 +15,9 @@ def check_for_method(regression: Regression, method: str) -> None:
             f"{zellner.variable.name!r} has a GPrior, whose coefficients aren't independent. "
             "Use fit_bas, or give it a pm.Normal prior."
         )
+    if method != "paper":
+        check_proper(problem, regression.labels)
+        return
     masked = problem.indicators[problem.indicators >= 0]
     departures = {
         f"a {problem.likelihood.name} response": not isinstance(problem.likelihood, Probit),
@@ -26,5 +30,6 @@ def check_for_method(regression: Regression, method: str) -> None:
     if found := [name for name, is_there in departures.items() if is_there]:
         raise UnsupportedModelError(
             f'method="{method}" is for a binary probit response, with one indicator for each '
-            f"Normal coefficient and known hyperparameters. This model has {found[0]}."
+            f"Normal coefficient and known hyperparameters. This model has {found[0]}, so use the "
+            "default method."
         )

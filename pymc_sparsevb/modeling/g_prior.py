@@ -41,7 +41,7 @@ def GPrior(name: str, X: Any, gamma: Any, sigma: Any, g: Any, dims: Any = None) 
     sigma
         The standard deviation of the noise, or 1 for a response that has none.
     g
-        A number, or ``"hyper-g"``, ``"hyper-g/n"`` or ``"zellner-siow"``. Those add a variable
+        A number, which the prior keeps as it does X, or ``"hyper-g"``, ``"hyper-g/n"`` or ``"zellner-siow"``. Those add a variable
         named like ``beta_g``, with density proportional to (1 + g)^(-3/2), to (1 + g/n)^(-3/2),
         or inverse gamma(1/2, n/2).
     """

@@ -78,9 +78,13 @@ def read_regression(
     for scale in scales:
         changes = ({scale.draw: _known_scale(scale, u)} for u in PROBES)
         like = None if scale.draw in in_mean else base
-        probes = [
-            read_conditional(model, graph, response, given | c, layout_only, like) for c in changes
-        ]
+        try:
+            probes = [
+                read_conditional(model, graph, response, given | c, layout_only, like)
+                for c in changes
+            ]
+        except ValueError as error:
+            raise _not_a_scale(scale.name) from error
         powers[scale] = _read_powers(scale.name, base, probes)
     sources = _read_sources(model, graph, given, rates, base)
     if misused := [rate.name for rate in rates if rate.draw in in_mean]:
@@ -180,7 +184,11 @@ def _read_powers(name: str, base: Conditional, probes: list[Conditional]) -> Pow
         prior, design, noise = np.split(first.round(6), edges)
         if np.allclose(first, second, atol=1e-6) and np.ptp(noise) == 0:
             return Powers(prior.reshape(2, -1), design.reshape(2, -1), noise[0])
-    raise UnsupportedModelError(
+    raise _not_a_scale(name)
+
+
+def _not_a_scale(name: str) -> UnsupportedModelError:
+    return UnsupportedModelError(
         f"{name!r} is neither a Normal or Flat coefficient nor a scale. A hyperparameter may only "
         "multiply the standard deviations of some coefficients or of the noise, as a power or "
         "through exp. Write it so, make it a number, or use pm.sample."

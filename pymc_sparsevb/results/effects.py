@@ -47,6 +47,7 @@ def effects(idata: Result, *, model: pm.Model | None = None, level: float = 0.95
     else:
         # The spike at zero covers both ends for a column that is in less often than one tail.
         bounds, wide = np.zeros((2, len(table["pip"]))), table["pip"] > tails[0]
+        wide |= np.asarray(selection.get("spike_scale", 0.0)) != 0
         draws = effect_draws(selection, posterior, wide)[1]
         bounds[:, wide] = np.quantile(draws, tails, axis=0)
     table["lower"], table["upper"] = bounds
@@ -63,4 +64,7 @@ def _mixture_quantiles(selection: xr.Dataset, tails: Floats) -> Floats:
         negative, levels = pip * ndtr(-mean / sd), tails[:, None]
         within_slab = np.where(levels < negative, levels, levels - (1 - pip)) / pip
         in_spike = (levels >= negative) & (levels <= negative + 1 - pip)
-        return np.where(in_spike, 0.0, mean + sd * ndtri(within_slab))
+        bounds = np.where(in_spike, 0.0, mean + sd * ndtri(within_slab))
+    # A spike that has a width leaves no atom at zero.
+    normal = selection["mean"].to_numpy() + selection["sd"].to_numpy() * ndtri(levels)
+    return np.where(np.asarray(selection.get("spike_scale", 0.0)) != 0, normal, bounds)

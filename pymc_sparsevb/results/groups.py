@@ -107,18 +107,25 @@ def selection_dataset(
     regression: Regression, marginals: Marginals, errors: Floats | None = None
 ) -> xr.Dataset:
     """`errors` holds the Monte Carlo errors of the probabilities and, in sds, of the moments."""
-    inclusion, mean = marginals.inclusion, marginals.mean_if_included
-    variance = inclusion * (marginals.variance_if_included + (1 - inclusion) * mean**2)
+    count, spiked = len(regression.labels), regression.design.spiked
+    inclusion, mean, within = (array[:count] for array in vars(marginals).values())
+    # Where its indicator is 0, an effect is in its spike or is zero.
+    spike_mean, spike_variance = np.zeros((2, count))
+    spike_mean[spiked] = marginals.mean_if_included[count:]
+    spike_variance[spiked] = marginals.variance_if_included[count:]
+    variance = inclusion * within + (1 - inclusion) * (
+        spike_variance + inclusion * (mean - spike_mean) ** 2
+    )
     summary = {
         "pip": inclusion,
-        "mean": inclusion * mean,
+        "mean": inclusion * mean + (1 - inclusion) * spike_mean,
         "sd": np.sqrt(variance),
         "mean_if_included": mean,
-        "sd_if_included": np.sqrt(marginals.variance_if_included),
+        "sd_if_included": np.sqrt(within),
     }
     if errors is not None:
         # A seldom included effect is as uncertain as its inclusion probability makes it.
-        square = marginals.variance_if_included + mean**2
+        errors, square = errors[:, :count], within + mean**2
         sd = np.maximum(summary["sd"], 1e-300)
         summary["pip_mcse"] = errors[0]
         summary["mean_mcse"] = np.where(errors[1] > 0, errors[1] * sd, errors[0] * np.sqrt(square))

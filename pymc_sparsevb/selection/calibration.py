@@ -73,9 +73,10 @@ def calibrate(
             may_stop, may_retune = len(rounds) >= ROUNDS and done >= least, len(rounds) % 4 == 2
             if not (may_stop or may_retune):
                 continue
-            shortfall = caution * estimates.shortfall(stretches)
-            converged = bool(may_stop and shortfall.max() <= 1)
-            expected = max(done * shortfall.max(), least, done + WALKERS * length)
+            shortfall = caution * estimates.shortfall(problem, stretches)
+            worst = max(shortfall.max(), estimates.hyper_shortfall(stretches) / coarseness)
+            converged = bool(may_stop and worst <= 1)
+            expected = max(done * worst, least, done + WALKERS * length)
             report("Correcting", done, done if converged else int(expected))
             if converged or not may_retune:
                 continue
@@ -98,7 +99,7 @@ def calibrate(
         marginals=estimates.smooth(problem, stretches, scanned_moments([team]), iterations),
         draws=estimates.pick_records(stretches, chosen),
         n_draws=n_draws,
-        errors=estimates.monte_carlo_errors(stretches),
+        errors=estimates.monte_carlo_errors(problem, stretches),
         moves=team.moves,
         iterations=iterations,
         finished=converged,
@@ -114,8 +115,14 @@ def _join(earlier: Stretch, later: Stretch) -> Stretch:
     return Stretch(
         later.end,
         (earlier.effect_moments + later.effect_moments) / 2,
+        (earlier.hyper_moments + later.hyper_moments) / 2,
         (earlier.row_moments + later.row_moments) / 2,
         later.acceptance,
         later.n_records,
-        Draws(draw[kept] // 2, column[kept], effect[kept]),
+        Draws(
+            draw[kept] // 2,
+            column[kept],
+            effect[kept],
+            np.concatenate([earlier.records.scales, later.records.scales])[1::2],
+        ),
     )

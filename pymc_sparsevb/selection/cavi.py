@@ -1,4 +1,4 @@
-"""Coordinate ascent on the mean-field bound of Fasano and Rebaudo, for a probit response.
+"""Coordinate ascent on the mean-field bound of Fasano and Rebaudo.
 
     q = q(beta) q(z) prod_j q(gamma_j),   q(beta) = N(mu, Sigma),   q(gamma_j) = Bernoulli(w_j)
 
@@ -9,20 +9,26 @@ With G = X'X, W = diag(w), Omega = w w' + diag(w (1 - w)) and a N(m0, V) slab, a
                    - sum over l != j of (Sigma_jl + mu_j mu_l) w_l G_jl,   for j in turn
     3. m = offset + X W mu,   E z = m + the log-likelihood's slope at m
 
-q(beta_j) stays at its prior for the columns outside the `active` set.
+q(beta_j) stays at its prior for the columns outside the `active` set. The latent z has variance
+1, as for a probit response. Other responses come here through `standardise`.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from scipy.special import expit, rel_entr
 
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.compiled import kernel
+from pymc_sparsevb.families.likelihood import Likelihood
 from pymc_sparsevb.selection.covariance import Covariance, dense_covariance, low_rank_covariance
 from pymc_sparsevb.selection.problem import Draws, Marginals, Problem
+
+if TYPE_CHECKING:
+    from pymc_sparsevb.selection.outer import Factors
 
 MAX_SWEEPS = 10_000
 
@@ -56,6 +62,15 @@ class Approximation:
     def bound(self) -> float:
         return self.log_likelihood - _penalty(self)
 
+    @cached_property
+    def spread(self) -> float:
+        """The total variance of the predictor under q."""
+        inclusion = self.inclusion
+        own = self.problem.squared_norms @ (
+            inclusion * (self.variance + (1 - inclusion) * self.mean**2)
+        )
+        return float(own + self.covariance.total_coupling(inclusion[self.active.indices]))
+
     @property
     def marginals(self) -> Marginals:
         return Marginals(self.inclusion, self.mean, self.variance)
@@ -68,6 +83,33 @@ class Optimum:
     approximation: Approximation
     bounds: Floats
     converged: bool
+    factors: "Factors | None" = None
+
+
+@dataclass(frozen=True)
+class Standardised:
+    """A likelihood, as a function of its predictor times `roots`."""
+
+    inner: Likelihood
+    roots: Floats
+
+    def expand(self, predictor: Floats) -> tuple[float, Floats, Floats]:
+        value, slope, curvature = self.inner.expand(predictor / self.roots)
+        return value, slope / self.roots, curvature / self.roots**2
+
+
+def standardise(problem: Problem, predictor: Floats) -> Problem:
+    """The rows scaled so that the augmentation, as it is at this predictor, has variance 1."""
+    roots = np.sqrt(np.maximum(problem.likelihood.augmented_weights(predictor), 1e-100))
+    if (roots == 1).all():
+        return problem
+    likelihood = cast(Likelihood, Standardised(problem.likelihood, roots))
+    return replace(
+        problem,
+        columns=problem.columns * roots,
+        offset=problem.offset * roots,
+        likelihood=likelihood,
+    )
 
 
 def published_steps(problem: Problem, *, diagonal: bool = False) -> Iterator[Optimum]:
@@ -134,7 +176,10 @@ def sweep(
     *,
     diagonal: bool = False,
 ) -> Approximation:
-    """Steps 1 to 3. With `diagonal`, step 2 leaves out Sigma_jl for l != j."""
+    """Steps 1 to 3. With `diagonal`, step 2 leaves out Sigma_jl for l != j.
+
+    Step 2 takes the columns to be independent, so it leaves those of a larger unit at 0 or 1.
+    """
     indices, weights = active.indices, inclusion[active.indices]
     precision = diagonal_precision(problem, indices, inclusion)
     covariance: Covariance
@@ -154,6 +199,8 @@ def sweep(
 
     norms = problem.squared_norms
     log_odds = problem.prior_log_odds - (variance + mean**2) * norms / 2
+    if problem.units:
+        log_odds = np.where(problem.singles, log_odds, np.where(inclusion > 0.5, np.inf, -np.inf))
     updated = np.where(mean == 0, expit(log_odds), inclusion)
     updated[indices] = weights
     no_coupling = np.empty((0, 0))
@@ -212,18 +259,19 @@ def _penalty(q: Approximation) -> float:
     """
     problem, indices, covariance = q.problem, q.active.indices, q.covariance
     inclusion, mean, variance = q.inclusion, q.mean, q.variance
-    spread = problem.squared_norms @ (inclusion * (variance + (1 - inclusion) * mean**2))
-    spread += covariance.total_coupling(inclusion[indices])
     prior_variance = problem.slab_variance[indices]
     distance = (variance + (mean - problem.slab_mean) ** 2)[indices] / prior_variance
     slab = (distance - 1 + np.log(prior_variance)).sum() - covariance.log_determinant
     prior = problem.prior_inclusion
-    indicators = (rel_entr(inclusion, prior) + rel_entr(1 - inclusion, 1 - prior)).sum()
-    return float((spread + slab) / 2 + indicators)
+    indicators = (rel_entr(inclusion, prior) + rel_entr(1 - inclusion, 1 - prior))[
+        problem.leads
+    ].sum()
+    return float((q.spread + slab) / 2 + indicators)
 
 
-def draw_effects(approximation: Approximation, size: int, rng: np.random.Generator) -> Draws:
+def draw_effects(optimum: Optimum, problem: Problem, size: int, rng: np.random.Generator) -> Draws:
     """Independent draws from q."""
+    approximation = optimum.approximation
     # Choosing which draws include a column costs its count, not `size`, in random numbers.
     counts = rng.binomial(size, approximation.inclusion)
     present = np.flatnonzero(counts)
@@ -236,4 +284,5 @@ def draw_effects(approximation: Approximation, size: int, rng: np.random.Generat
     coupled = np.isin(column, indices)
     joint = approximation.covariance.draw(size, rng)
     noise[coupled] = joint[draw[coupled], np.searchsorted(indices, column[coupled])]
-    return Draws(draw, column, approximation.mean[column] + noise)
+    scales = np.empty(0) if optimum.factors is None else optimum.factors.draw(problem, size, rng)
+    return Draws(draw, column, approximation.mean[column] + noise, scales)

@@ -32,6 +32,10 @@ class Sites:
     shifts: Floats
     squared_norms: Floats
 
+    def over(self, variance: float) -> "Sites":
+        """A Gaussian response's sites, with its noise's variance this many times as large."""
+        return Sites(self.weights / variance, self.shifts / variance, self.squared_norms / variance)
+
 
 def make_sites(problem: Problem, predictor: Floats, slope: Floats, weights: Floats) -> Sites:
     """The sites that have this slope at this predictor, and these curvatures."""
@@ -94,14 +98,49 @@ class Scan:
 
     @cached_property
     def flip_log_odds(self) -> Floats:
-        """The log posterior odds of flipping each column alone."""
-        return self.prior_gains + _evidence_gain(self.scores, self.pivots)
+        """The log posterior odds of flipping each column, with the rest of its unit."""
+        return self._flips[0]
 
     def conditional_moments(self) -> tuple[Floats, Floats]:
         """Each effect's mean and variance if its column is included, the other flags unchanged."""
+        return self._flips[1], self._flips[2]
+
+    @cached_property
+    def _flips(self) -> Floats:
         outside = self.pivots > 0
-        mean = np.where(outside, self.scores / self.pivots, self.scores)
-        return mean, np.where(outside, 1 / self.pivots, -self.pivots)
+        table = np.array(
+            [
+                self.prior_gains + _evidence_gain(self.scores, self.pivots),
+                np.where(outside, self.scores / self.pivots, self.scores),
+                np.where(outside, 1 / self.pivots, -self.pivots),
+            ]
+        )
+        units = self.problem.units.values()
+        for size in set(map(len, units)):
+            sets = np.array([unit for unit in units if len(unit) == size])
+            log_odds, mean, variance = self.flip_sets(sets)
+            table[0, sets] = log_odds[:, None]
+            table[1:, sets] = np.where(outside[sets], [mean, variance], table[1:, sets])
+        return table
+
+    def flip_sets(self, sets: Indices) -> tuple[Floats, Floats, Floats]:
+        """For each row of columns: the log odds of flipping them all, and their moments if added."""
+        members, root = self.submodel.members, self.submodel.root
+        # With these, S is the weighted Gram matrix of the outside columns less loadings' loadings.
+        loadings = self.projection.T.copy()
+        loadings[members] = -root
+        columns = self.problem.columns[sets] * (self.pivots[sets] > 0)[..., None]
+        block = (columns * self.sites.weights) @ columns.transpose(0, 2, 1)
+        block -= loadings[sets] @ loadings[sets].transpose(0, 2, 1)
+        diagonal = np.arange(sets.shape[1])
+        sizes = np.sqrt(np.abs(self.pivots[sets]))
+        block /= sizes[:, :, None] * sizes[:, None, :]
+        block[:, diagonal, diagonal] = np.sign(self.pivots[sets]) * (1 + 1e-12)
+        inverse, scores = np.linalg.inv(block), self.scores[sets] / sizes
+        mean = np.einsum("sij,sj->si", inverse, scores)
+        evidence = np.vecdot(mean, scores) - np.linalg.slogdet(block)[1]
+        log_odds = (self.prior_gains[sets] - np.log(sizes)).sum(axis=1) + evidence / 2
+        return log_odds, mean / sizes, np.abs(inverse[:, diagonal, diagonal]) / sizes**2
 
     def member_rows(self) -> Floats:
         """The rows of S for the members."""

@@ -9,6 +9,7 @@ from pymc_sparsevb.selection.problem import Draws, Marginals, Problem
 from pymc_sparsevb.selection.walker import Stretch
 
 ERROR_GOALS = (0.025, 0.08, 0.08)  # see monte_carlo_errors
+HYPER_GOAL = 0.05
 SMOOTHING_VISITS = 60
 
 
@@ -29,23 +30,37 @@ def _average(stretches: list[Stretch]) -> Floats:
     return np.mean([stretch.effect_moments for stretch in stretches], axis=0)
 
 
-def monte_carlo_errors(stretches: list[Stretch]) -> Floats:
+def monte_carlo_errors(problem: Problem, stretches: list[Stretch]) -> Floats:
     """Batch-means standard errors of each effect's inclusion probability, mean and sd.
 
-    The last two are in units of that sd.
+    The last two are in units of that sd. A spike counts towards its slab's column.
     """
     batches = np.array([stretch.effect_moments for stretch in stretches])
+    spikes = slice(problem.n_columns - len(problem.spiked), None)
+    batches[:, 1:, problem.spiked] += batches[:, 1:, spikes]
+    batches[:, :, spikes] = 0.0
+    return _errors(batches)
+
+
+def _errors(batches: Floats) -> Floats:
     inclusion, mean, square = batches.mean(axis=0)
     # An effect that is nearly always zero is as well known as its inclusion probability.
     variance = np.where((inclusion > 0.2) & (square > mean**2), square - mean**2, np.inf)
     batches[:, 2] -= 2 * mean * batches[:, 1]  # the variance, to first order
-    errors = batches.std(axis=0) / np.sqrt(max(len(stretches) - 1, 1))
+    errors = batches.std(axis=0) / np.sqrt(max(len(batches) - 1, 1))
     return errors / np.vstack([np.ones_like(mean), np.sqrt(variance), 2 * variance])
 
 
-def shortfall(stretches: list[Stretch]) -> Floats:
+def shortfall(problem: Problem, stretches: list[Stretch]) -> Floats:
     """How many times longer the walk must be for each column to meet the goals."""
-    return (monte_carlo_errors(stretches).T / ERROR_GOALS).max(axis=1) ** 2
+    return (monte_carlo_errors(problem, stretches).T / ERROR_GOALS).max(axis=1) ** 2
+
+
+def hyper_shortfall(stretches: list[Stretch]) -> float:
+    """The same for the means of the scales' coordinates, and of the pool's size."""
+    moments = np.array([stretch.hyper_moments for stretch in stretches])
+    errors = _errors(np.concatenate([np.ones_like(moments[:, :1]), moments], axis=1))
+    return float(errors[1].max() / HYPER_GOAL) ** 2
 
 
 def pick_records(stretches: list[Stretch], chosen: Indices) -> Draws:
@@ -59,6 +74,7 @@ def pick_records(stretches: list[Stretch], chosen: Indices) -> Draws:
         np.repeat(np.arange(len(chosen)), sizes),
         np.concatenate([part.column for part in records])[entries],
         np.concatenate([part.effect for part in records])[entries],
+        np.concatenate([part.scales for part in records])[chosen],
     )
 
 
@@ -75,6 +91,10 @@ def smooth(
     visits = iterations * scanned[0] * (1 - scanned[0])
     shift = (scanned[0] - walked[0]) / (1 + (visits / SMOOTHING_VISITS) ** 2)
     shift = np.clip(shift, -(iterations**-0.5), iterations**-0.5) * problem.selectable
+    shift = (
+        np.where(np.arange(len(shift)) < len(shift) - len(problem.spiked), 1, -1)
+        * shift[problem.lead_of]
+    )
     weight = (iterations / SMOOTHING_VISITS) ** 2 * walked[0]
     if_included = (weight * walked[1:] + scanned[1:]) / (weight * walked[0] + 1)
     change = np.vstack([np.ones_like(shift), if_included]) * (walked[0] + shift) - walked

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from pymc_sparsevb.arrays import Flags
+from pymc_sparsevb.arrays import Flags, Floats
 from pymc_sparsevb.selection import estimates, jumps
 from pymc_sparsevb.selection.estimates import WalkFit
 from pymc_sparsevb.selection.mode import find_mode
@@ -20,6 +20,7 @@ STEADY_ROUNDS = 8
 
 def sample_chains(
     problem: Problem,
+    coordinates: Floats,
     chains: int,
     tune: int,
     draws: int,
@@ -29,7 +30,11 @@ def sample_chains(
 ) -> WalkFit:
     """The draws come chain by chain. After Ctrl-C, each chain has the same, smaller number."""
     generators = rng.spawn(chains)
-    teams = list(pool.map(lambda g: Team(problem, [_dispersed_start(problem, g)], g), generators))
+    teams = list(
+        pool.map(
+            lambda g: Team(problem, [_dispersed_start(problem, coordinates, g)], g), generators
+        )
+    )
     _tune(teams, tune * ITERATIONS_PER_SWEEP, draws * ITERATIONS_PER_SWEEP, pool, report)
 
     # Rounds are also the batches from which the Monte Carlo errors come.
@@ -51,23 +56,33 @@ def sample_chains(
         marginals=estimates.smooth(problem, stretches, scanned_moments(teams), iterations),
         draws=estimates.pick_records(stretches, chosen),
         n_draws=len(chosen),
-        errors=estimates.monte_carlo_errors(stretches),
+        errors=estimates.monte_carlo_errors(problem, stretches),
         moves=teams[0].moves,
         iterations=iterations,
         finished=kept == draws,
     )
 
 
-def _dispersed_start(problem: Problem, rng: np.random.Generator) -> Position:
+def _dispersed_start(problem: Problem, coordinates: Floats, rng: np.random.Generator) -> Position:
     """A model from the prior, with effects scattered twice as widely as its posterior's."""
-    members = np.flatnonzero(rng.random(problem.n_columns) < problem.prior_inclusion)
+    scattered = zip(problem.scales, coordinates + rng.normal(0, 0.3, len(coordinates)), strict=True)
+    coordinates = np.array([np.clip(u, scale.grid[0], scale.grid[-1]) for scale, u in scattered])
+    chances = problem.prior_inclusion
+    if problem.pool is not None:
+        # A vague prior would start with half of very many columns.
+        most = max(problem.n_rows / 8 / problem.pool.size, problem.pool.lower)
+        chances = np.where(problem.pool.members, np.minimum(chances, most), chances)
+    members = problem.switch_on(rng.random(problem.n_columns) < chances)
+    problem = problem.at(coordinates)
     columns, centre = problem.columns[members], problem.slab_mean[members]
     precision = 1 / problem.slab_variance[members]
     mode = find_mode(
         problem.likelihood, problem.offset, columns, centre, precision, centre, tolerance=0.1
     )
     sd = (precision + columns**2 @ mode.curvature) ** -0.5
-    return Position.of(problem, members, mode.point + 2 * sd * rng.standard_normal(len(members)))
+    return Position.of(
+        problem, members, mode.point + 2 * sd * rng.standard_normal(len(members)), coordinates
+    )
 
 
 def _tune(teams: list[Team], iterations: int, to_come: int, pool: Executor, report: Report) -> None:
@@ -86,7 +101,9 @@ def _tune(teams: list[Team], iterations: int, to_come: int, pool: Executor, repo
         done += steady
         report("Tuning", done // ITERATIONS_PER_SWEEP, iterations // ITERATIONS_PER_SWEEP)
         if count % 4 == 3:
-            seen = estimates.shortfall([stretch for chains in rounds for stretch in chains])
+            seen = estimates.shortfall(
+                teams[0].problem, [stretch for chains in rounds for stretch in chains]
+            )
             for team, own in zip(teams, zip(*rounds, strict=True), strict=True):
                 team.retune(list(own), 4 * seen * len(rounds) * steady / to_come)
             rounds = []

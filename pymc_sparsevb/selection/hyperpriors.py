@@ -8,6 +8,8 @@ from scipy.special import betainc, betaincc, betainccinv, betaincinv, betaln, so
 
 from pymc_sparsevb.arrays import Array, Flags, Floats
 
+LARGEST_LOG_SCALE = 45.0  # beyond this from its reference, a scale is as good as zero or infinite
+
 
 @dataclass(frozen=True)
 class Scale:
@@ -36,6 +38,9 @@ class Scale:
     @property
     def is_proper(self) -> bool:
         return bool((self.tail_slopes > 1e-7).all())
+
+    def log_prior(self, coordinate: float) -> float:
+        return float(np.interp(coordinate, self.grid, self.log_density))
 
     def draw_prior(self, count: int, rng: np.random.Generator) -> Floats:
         """An improper prior has no draws, and gives its reference value."""

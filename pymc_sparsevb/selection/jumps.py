@@ -10,15 +10,14 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.selection.engine import Scan, Submodel, drop_log_odds, fit_submodel, scan
-from pymc_sparsevb.selection.moves import MAX_FLIPS
 
 # For an increasing tuple of columns, the best log odds seen for flipping them all, from each
 # of the four states 2 * gamma[first column] + gamma[second column].
 Jumps = dict[tuple[int, ...], Floats]
 
 WORST_LOG_ODDS = -5.0
-MAX_PAIRS = 400
-MAX_BANS = 8
+MAX_PAIRS, MAX_UNIT_PAIRS = 400, 100
+MAX_BANS, MAX_FLIPS = 8, 6
 SKETCH_ROWS, PROBE_BLOCK, NEIGHBOURS = 96, 128, 3
 MAX_CORRELATIONS = 20_000_000
 CHEAP_FULL_MODEL = 1e8  # multiplications
@@ -36,14 +35,36 @@ def member_pairs(here: Scan, loose: Flags) -> Jumps:
     """Swaps and joint drops."""
     members, rows = here.submodel.members, here.member_rows()
     # Only strongly linked columns do together what they don't do one after the other.
-    free = here.problem.selectable & ~loose
+    free = here.problem.singles & ~loose
     row, second = np.nonzero((_closeness(here, rows) > 0.25) & np.outer(free[members], free))
     return _useful_pairs(here, members[row], second, rows[row, second])
 
 
+def unit_swaps(here: Scan, loose: Flags) -> Jumps:
+    """Swaps in which a unit has several columns. A jump names such a unit by its lead."""
+    problem, members = here.problem, here.submodel.members
+    if not problem.units:
+        return {}
+    is_on = here.pivots[problem.lead_of] < 0
+    free = problem.selectable & ~loose[problem.lead_of]
+    linked = (_closeness(here, here.member_rows()) > 0.25) & np.outer(
+        (free & is_on)[members], free & ~is_on
+    )
+    row, column = np.nonzero(linked)
+    pairs = np.unique(np.sort(problem.lead_of[np.column_stack([members[row], column])]), axis=0)
+    pairs = pairs[~problem.singles[pairs].all(axis=1)][:MAX_UNIT_PAIRS]
+    sets = [np.concatenate([problem.units.get(lead, [lead]) for lead in pair]) for pair in pairs]
+    log_odds = np.empty(len(sets))
+    for size in set(map(len, sets)):
+        chosen = [number for number, each in enumerate(sets) if len(each) == size]
+        log_odds[chosen] = here.flip_sets(np.array([sets[number] for number in chosen]))[0]
+    useful = _is_shortcut(log_odds, here.flip_log_odds[pairs.T])
+    return _tabulate(here, pairs[useful], log_odds[useful])
+
+
 def outside_pairs(here: Scan, loose: Flags) -> Iterator[Jumps]:
     """Joint additions. Such columns are nearly collinear, which a few rows are enough to show."""
-    outside = np.flatnonzero((here.pivots > 0) & here.problem.selectable & ~loose)
+    outside = np.flatnonzero((here.pivots > 0) & here.problem.singles & ~loose)
     outside = outside[np.argsort(-here.flip_log_odds[outside])]
     sketch = here.residual_columns(np.argsort(-here.sites.weights)[:SKETCH_ROWS])[outside]
     sketch /= np.sqrt(np.vecdot(sketch, sketch) + 1e-300)[:, None]
@@ -66,7 +87,7 @@ def outside_pairs(here: Scan, loose: Flags) -> Iterator[Jumps]:
 def rival_models(here: Scan, loose: Flags) -> Iterator[Jumps]:
     """Jumps to the models found by forcing columns in or out, and by pruning the full model."""
     problem = here.problem
-    allowed = problem.selectable & ~loose
+    allowed = problem.singles & ~loose
     closeness = _closeness(here, here.member_rows())[:, allowed & (here.pivots > 0)]
     closeness = closeness.max(axis=1, initial=0.0)
     members = here.submodel.members

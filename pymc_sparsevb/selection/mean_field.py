@@ -1,11 +1,14 @@
 """The mean-field approximation at the best bound that a search can find."""
 
+from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats
+from pymc_sparsevb.families.probit import Probit
 from pymc_sparsevb.selection.cavi import (
     MAX_SWEEPS,
     ActiveSet,
@@ -14,21 +17,59 @@ from pymc_sparsevb.selection.cavi import (
     diagonal_precision,
     published_steps,
     settled,
+    standardise,
     sweep,
 )
 from pymc_sparsevb.selection.mode import find_mode
+from pymc_sparsevb.selection.outer import first_factors, update_factors
 from pymc_sparsevb.selection.problem import Problem, Report
 from pymc_sparsevb.selection.search import search_subsets
+from pymc_sparsevb.selection.start import fit_members
 
 # The published start is dense, so it is tried only where a sweep takes few multiplications:
 # a few more are allowed where the search's own optimum is nearly as dense.
 CHEAP_SWEEP, AFFORDABLE_SWEEP = 2e7, 2e8
 PUBLISHED_SWEEPS = 15
+MOST_TURNS, TURN_TOLERANCE = 200, 0.02
 
 
-def mean_field_steps(problem: Problem, report: Report) -> Iterator[Optimum]:
-    """Ascend from a search among 0/1 flags, then from the published start. Yields the best yet."""
-    for best in _search_and_ascend(problem, problem.prior_inclusion == 1, report):
+def mean_field_steps(problem: Problem, coordinates: Floats, report: Report) -> Iterator[Optimum]:
+    """Yields the best optimum yet. `coordinates` is a first guess at the scales."""
+    start = np.isin(np.arange(problem.n_columns), problem.switch_on(problem.prior_inclusion == 1))
+    likelihood = problem.likelihood
+    if problem.scales or problem.pool or problem.units or not isinstance(likelihood, Probit):
+        return _in_turns(problem, start, coordinates, report)
+    return _with_fixed_priors(standardise(problem, problem.offset), start, report)
+
+
+def _in_turns(
+    problem: Problem, start: Flags, coordinates: Floats, report: Report
+) -> Iterator[Optimum]:
+    """Alternate between the effects, and the hyperparameters with the augmentation."""
+    factors, bounds, best = first_factors(problem, coordinates), np.empty(0), None
+    predictor = fit_members(
+        problem.at(coordinates), np.flatnonzero(problem.prior_inclusion == 1)
+    ).predictor
+    for _ in range(MOST_TURNS):
+        now = problem.at(factors.coordinates, factors.log_odds)
+        (inner,) = deque(_search_and_ascend(standardise(now, predictor), start, report), maxlen=1)
+        q = inner.approximation
+        factors = update_factors(problem, factors, q)
+        bound = q.bound + now.likelihood.constants.sum() + factors.correction
+        converged = best is not None and bound - bounds[-1] < TURN_TOLERANCE
+        if best is None or bound >= bounds[-1]:
+            bounds = np.append(bounds, bound)
+            best = Optimum(q, bounds, converged, factors)
+        yield replace(best, converged=converged)
+        if converged:
+            return
+        effects, start = q.inclusion * q.mean, q.inclusion > 0.5
+        predictor = problem.offset + effects @ problem.columns
+
+
+def _with_fixed_priors(problem: Problem, start: Flags, report: Report) -> Iterator[Optimum]:
+    """Ascend from a search among 0/1 flags, then from the published start."""
+    for best in _search_and_ascend(problem, start, report):
         yield best
     spent = _sweep_cost(problem, len(best.approximation.active.indices))
     if _sweep_cost(problem, problem.n_columns) > np.clip(4 * spent, CHEAP_SWEEP, AFFORDABLE_SWEEP):

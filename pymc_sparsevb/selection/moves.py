@@ -6,6 +6,7 @@ misfit. Poor sites therefore slow the walk down, but can't bias it.
 
 - A flip adds or drops one column, or a few at once. The other members' effects shift by their
   regression on it, which is a flip with the effects integrated out, as scored in engine.py.
+  The columns of a group flip together, and so do a coefficient's slab and its spike.
 - Some single flips ignore the sites, and draw the effect from its prior. They get across where no
   Gaussian fits a column both in and out, as when it separates the classes.
 - A Hamiltonian move redraws the members' effects.
@@ -15,84 +16,27 @@ misfit. Poor sites therefore slow the walk down, but can't bias it.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.compiled import helper, inlined, kernel, macro
-from pymc_sparsevb.families.spline import Spline
 from pymc_sparsevb.selection.members import (
     SPARE,
-    Members,
     add_members,
     admit,
     colour,
     copy_members,
     dismiss,
     project,
-    read_spline,
+    read_row,
     regress,
     whiten,
 )
+from pymc_sparsevb.selection.rescaling import Scales, rescale
+from pymc_sparsevb.selection.state import Schedule, State, Tally, Target
 
-MAX_FLIPS = 6
 MAX_LEAPS = 24
-MANY_LOOSE = 8
-SPARE_MEMBERS = MAX_FLIPS + SPARE
-
-
-class Target(NamedTuple):
-    """The posterior, and the sites that stand in for its likelihood."""
-
-    columns: Floats
-    signs: Floats
-    spline: Spline
-    precision: Floats
-    pull: Floats  # slab mean / slab variance
-    entry_log_odds: Floats
-    weights: Floats
-    shifts: Floats
-    squared_norms: Floats
-
-
-class Schedule(NamedTuple):
-    """What an iteration tries. Move m flips the columns flips[: sizes[m], m].
-
-    Its chance of being tried depends on flags = 2 * gamma[flips[0, m]] + gamma[flips[1, m]].
-    A single column is repeated there. The chance is exp(log_rates[flags, m]), and hazards
-    is -log(1 - chance).
-    """
-
-    flips: Indices
-    sizes: Indices
-    log_rates: Floats
-    hazards: Floats
-    prior_shares: Floats  # of each move's tries that draw from the prior
-    loose: Flags
-    loose_columns: Indices
-    step_sizes: Floats  # of the members' Hamiltonian move, and of the loose columns'
-
-
-class State(NamedTuple):
-    included: Flags
-    effects: Floats
-    base: Floats  # the part of the predictor that the members don't supply
-    members: Members
-    accepted: Members  # a copy, for undoing a move
-    row_work: Floats
-    member_work: Floats
-    acceptance: Floats  # sums over Hamiltonian moves: acceptance probabilities, and ones
-    row_sums: Floats  # sums over the same moves' starts: eta, slope, eta^2, eta * slope
-
-
-class Tally(NamedTuple):
-    """Sums over iterations, and the states that were recorded along the way."""
-
-    effect_sums: Floats  # rows: gamma, effect, effect^2
-    ends: Indices  # record r is entries ends[r] to ends[r + 1] of the next two
-    record_columns: Indices
-    record_effects: Floats
 
 
 @kernel
@@ -102,6 +46,7 @@ def walk(
     state: State,
     no_sites: Target,
     held: State,
+    scales: Scales | None,
     tally: Tally,
     iterations: int,
     stop: Flags,
@@ -113,32 +58,48 @@ def walk(
     """
     included, effects, members = state.included, state.effects, state.members
     n_records = len(tally.ends) - 1
-    recorded = 0
+    recorded = pooled = 0
+    for j in range(len(included)):
+        pooled += included[j] and target.pooled[j]
     misfit = _members_misfit(target, state)
     for iteration in range(iterations):
         if stop[0]:
             return
         # One exponential clock decides for all moves, so a skipped move costs no random number.
         clock = -math.log(rng.random())
-        for move in range(len(schedule.sizes)):
-            first = schedule.flips[0, move]
-            flags = 2 * included[first] + included[schedule.flips[1, move]]
+        for move in range(schedule.leads.shape[1]):
+            first = schedule.leads[0, move]
+            flags = 2 * included[first] + included[schedule.leads[1, move]]
             clock -= schedule.hazards[flags, move]
             if clock > 0:
                 continue
             clock = -math.log(rng.random())
+            flips, change = schedule.flips[schedule.starts[move] : schedule.starts[move + 1]], 0
+            for j in flips:
+                change += target.pooled[j] * (1 - 2 * included[j])
             log_rates = schedule.log_rates[3 - flags, move] - schedule.log_rates[flags, move]
-            if schedule.loose[first]:
+            log_rates += target.pool_prior[pooled + change] - target.pool_prior[pooled]
+            if len(flips) == 1 and schedule.loose[first]:
                 misfit = _move_loose(target, state, first, log_rates, misfit, rng)
-                continue
-            from_prior = rng.random() < schedule.prior_shares[move]
-            if not from_prior or _passes_from_prior(no_sites, state, first, log_rates, rng):
-                flips = schedule.flips[: schedule.sizes[move], move]
-                misfit = _flip(target, state, flips, log_rates, from_prior, misfit, rng)
-        if _hold_loose(target, state, held, schedule.loose_columns):
+            else:
+                from_prior = rng.random() < schedule.prior_shares[move]
+                if not from_prior or _passes_from_prior(no_sites, state, first, log_rates, rng):
+                    misfit = _flip(
+                        target, state, flips, schedule.loose, log_rates, from_prior, misfit, rng
+                    )
+            pooled += change * (included[first] != flags // 2)
+        if _hold_loose(target, state, held, schedule):
             _hamiltonian(no_sites, held, schedule.step_sizes[1], rng)
             _release_loose(target, state, held)
+        if scales is not None:
+            rescale(target, state, scales, schedule.loose_columns, rng)
+            for k in range(len(scales.coordinates)):
+                scales.records[recorded, k] = scales.coordinates[k]
+                tally.hyper_sums[0, k] += scales.coordinates[k]
+                tally.hyper_sums[1, k] += scales.coordinates[k] ** 2
         misfit = _hamiltonian(target, state, schedule.step_sizes[0], rng)
+        tally.hyper_sums[0, -1] += pooled
+        tally.hyper_sums[1, -1] += pooled * pooled
 
         # The state is written where the next record goes, and stays there if a record is due.
         start = end = tally.ends[recorded]
@@ -165,30 +126,47 @@ def _flip(
     target: Target,
     state: State,
     flips: Indices,
+    loose: Flags,
     log_rates: float,
     from_prior: bool,
     misfit: float,
     rng: np.random.Generator,
 ) -> float:
-    """Flip some columns, none of which is loose. Returns the misfit afterwards.
+    """Flip some columns. Returns the misfit afterwards.
 
     A flip from the prior has been accepted already, and its effects are in state.effects.
     """
     members, included, size = state.members, state.included, len(flips)
-    if members.size[0] + SPARE_MEMBERS > len(members.indices):
+    if members.size[0] + size + SPARE > len(members.indices):
         state.effects[flips[0]] *= included[flips[0]]
         return misfit
     # The last effect to leave hands its standard score to the first to enter, so that twins trade
     # freely. Leaving backwards and entering forwards makes the whole move its own inverse.
     log_odds, score = log_rates, rng.standard_normal()
-    for k in range(size - 1, -1, -1):
-        if included[flips[k]]:
-            gain, score = _leave(target, state, flips[k])
+    for turn in range(2 * size):
+        j, leaving = flips[size - 1 - turn if turn < size else turn - size], turn < size
+        if included[j] != leaving:
+            continue
+        if leaving and not loose[j]:
+            gain, score = _leave(target, state, j)
             log_odds += gain
-    for k in range(size):
-        if not included[flips[k]]:
-            log_odds += _enter(target, state, flips[k], score)
-            score = rng.standard_normal()
+            continue
+        pivot, pull = regress(target, state, j)
+        mean, sd = (
+            _given_the_rest(target, state, j, pivot, pull) if leaving else pull / pivot,
+            pivot**-0.5,
+        )
+        log_odds += (1 - 2 * leaving) * _entry_log_odds(target, j, pivot, mean)
+        if leaving:
+            score = (state.effects[j] - mean) / math.copysign(sd, mean)
+            _shift(target, state, j, -state.effects[j])
+            continue
+        if loose[j]:
+            state.effects[j] = mean + math.copysign(sd, mean) * score
+            _shift(target, state, j, state.effects[j])
+        else:
+            admit(state, j, pivot, pull, score)
+        score = rng.standard_normal()
 
     for position in range(members.size[0] if from_prior else 0):
         members.effects[position] = state.effects[members.indices[position]]
@@ -198,10 +176,15 @@ def _flip(
     if from_prior or screen >= 0 or rng.random() < math.exp(screen):
         proposed = _members_misfit(target, state)
         if from_prior or rng.random() < math.exp(proposed - misfit + log_odds - screen):
-            for k in range(size):
-                included[flips[k]], state.effects[flips[k]] = not included[flips[k]], 0.0
+            for j in flips:
+                included[j] = not included[j]
+                state.effects[j] *= included[j] and loose[j]
             copy_members(members, state.accepted)
             return proposed
+    for j in flips:
+        if loose[j]:
+            _add_to_base(target, state, j, state.effects[j] * (2 * included[j] - 1))
+            state.effects[j] *= included[j]
     copy_members(state.accepted, members)
     return misfit
 
@@ -222,9 +205,8 @@ def _passes_from_prior(
     _predict(no_sites, state)
     x, predictor = no_sites.columns[column], state.row_work[0]
     for i in range(len(x)):
-        before = no_sites.signs[i] * predictor[i]
-        after = before + no_sites.signs[i] * step * x[i]
-        log_odds += read_spline(no_sites.spline, after)[0] - read_spline(no_sites.spline, before)[0]
+        log_odds += read_row(no_sites.rows, i, predictor[i] + step * x[i])[0]
+        log_odds -= read_row(no_sites.rows, i, predictor[i])[0]
     passes = rng.random() < math.exp(log_odds + log_rates)
     if passes and not state.included[column]:
         state.effects[column] = step
@@ -241,18 +223,38 @@ def _screen(log_odds: float) -> float:
 
 
 @macro
-def _enter(target: Target, state: State, column: int, standard_score: float) -> float:
-    """Make `column` a member, and return the log odds of doing so."""
-    pivot, score = regress(target, state, column)
-    admit(state, column, pivot, score, standard_score)
-    return target.entry_log_odds[column] + (score * score / pivot - math.log(pivot)) / 2
+def _entry_log_odds(target: Target, column: int, pivot: float, mean: float) -> float:
+    return target.entry_log_odds[column] + (pivot * mean * mean - math.log(pivot)) / 2
+
+
+@macro
+def _given_the_rest(target: Target, state: State, column: int, pivot: float, score: float) -> float:
+    """A loose column's conditional mean. Its score has its present effect in the base."""
+    return (score + (pivot - target.precision[column]) * state.effects[column]) / pivot
+
+
+@helper
+def _shift(target: Target, state: State, column: int, step: float) -> None:
+    """Change the effect of the loose column that was just regressed. The members make way."""
+    members, regression = state.members, state.member_work[0]
+    for position in range(members.size[0]):
+        members.effects[position] -= regression[position] * step
+        members.mean[position] -= regression[position] * step
+    _add_to_base(target, state, column, step)
+
+
+@macro
+def _add_to_base(target: Target, state: State, column: int, step: float) -> None:
+    x = target.columns[column]
+    for i in range(len(x)):
+        state.base[i] += step * x[i]
 
 
 @macro
 def _leave(target: Target, state: State, column: int) -> tuple[float, float]:
-    """Undo `_enter`: drop a member, and return the log odds and its effect's standard score."""
+    """Drop a member, and return the log odds and its effect's standard score."""
     mean, variance, effect = dismiss(state, column)
-    log_odds = -target.entry_log_odds[column] - (mean * mean / variance + math.log(variance)) / 2
+    log_odds = -_entry_log_odds(target, column, 1 / variance, mean)
     return log_odds, (effect - mean) / math.copysign(math.sqrt(variance), mean)
 
 
@@ -266,11 +268,10 @@ def _move_loose(
     rng: np.random.Generator,
 ) -> float:
     """Flip a loose column, or redraw its effect if it declines to leave. Returns the misfit."""
-    members, regression = state.members, state.member_work[0]
     old, was_included = state.effects[column], state.included[column]
     pivot, score = regress(target, state, column)
-    mean = (score + (pivot - target.precision[column]) * old) / pivot
-    gain = target.entry_log_odds[column] + (pivot * mean * mean - math.log(pivot)) / 2
+    mean = _given_the_rest(target, state, column, pivot, score)
+    gain = _entry_log_odds(target, column, pivot, mean)
     log_odds = log_rates + (-gain if was_included else gain)
     flips = log_odds >= 0 or rng.random() < math.exp(log_odds)
     if not (flips or was_included):
@@ -278,36 +279,29 @@ def _move_loose(
 
     included = flips != was_included
     new = mean + rng.standard_normal() / math.sqrt(pivot) if included else 0.0
-    x, predictor, step = target.columns[column], state.row_work[0], new - old
-    for position in range(members.size[0]):
-        members.effects[position] -= regression[position] * step
-        members.mean[position] -= regression[position] * step
-    for i in range(len(x)):
-        predictor[i] = state.base[i] + step * x[i]
-    add_members(target.columns, members, predictor)
-    proposed = _misfit(target, predictor)
+    _shift(target, state, column, new - old)
+    proposed = _members_misfit(target, state)
     if rng.random() < math.exp(proposed - misfit):
         state.included[column], state.effects[column] = included, new
-        for i in range(len(x)):
-            state.base[i] += step * x[i]
-        copy_members(members, state.accepted)
+        copy_members(state.members, state.accepted)
         return proposed
-    copy_members(state.accepted, members)
+    _add_to_base(target, state, column, old - new)
+    copy_members(state.accepted, state.members)
     return misfit
 
 
 @helper
-def _hold_loose(target: Target, state: State, held: State, loose_columns: Indices) -> bool:
+def _hold_loose(target: Target, state: State, held: State, schedule: Schedule) -> bool:
     """If many loose columns are in, make them the members of `held`, and the rest its base."""
     members, count = held.members, 0
-    for j in loose_columns:
+    for j in schedule.loose_columns:
         if state.included[j]:
             members.indices[count], members.effects[count] = j, state.effects[j]
             members.mean[count] = target.pull[j] / target.precision[j]
             members.root[0, count] = 1 / math.sqrt(target.precision[j])
             count += 1
     members.size[0] = count
-    if count < MANY_LOOSE:
+    if count < schedule.many_loose:
         return False
     copy_members(members, held.accepted)
     _predict(target, state)
@@ -353,7 +347,7 @@ def _hamiltonian(target: Target, state: State, step_size: float, rng: np.random.
     work = state.member_work
     force, whitened, kick, velocity = work[0], work[1], work[2], work[3]
     turn = (0.8 + 0.4 * rng.random()) * math.pi / 2
-    leaps = min(int(turn / step_size) + 1, MAX_LEAPS) if count else 0
+    leaps = min(int(turn / step_size) + 1, MAX_LEAPS) if count and not target.is_exact else 0
     angle = min(turn / max(leaps, 1), step_size)
     cosine, sine = math.cos(angle), math.sin(angle)
     for position in range(count):
@@ -372,6 +366,11 @@ def _hamiltonian(target: Target, state: State, step_size: float, rng: np.random.
                 state.row_sums[1, i] += slope
                 state.row_sums[2, i] += predictor[i] * predictor[i]
                 state.row_sums[3, i] += predictor[i] * slope
+        if target.is_exact:
+            for position in range(count):
+                members.effects[position] = members.mean[position] + velocity[position]
+            copy_members(members, state.accepted)
+            return 0.0
         project(target.columns, members, residual, force)
         duration = angle if 0 < leap < leaps else angle / 2
         kinetic_gain += duration * duration * whiten(members, force, whitened) / 2
@@ -396,10 +395,19 @@ def _hamiltonian(target: Target, state: State, step_size: float, rng: np.random.
     return start
 
 
-@macro
+@helper
 def _members_misfit(target: Target, state: State) -> float:
+    """The exact log-likelihood minus that of the sites."""
+    if target.is_exact:
+        return 0.0
     _predict(target, state)
-    return _misfit(target, state.row_work[0])
+    predictor, total = state.row_work[0], 0.0
+    for i in range(len(predictor)):
+        eta = predictor[i]
+        total += read_row(target.rows, i, eta)[0] - eta * (
+            target.shifts[i] - target.weights[i] * eta / 2
+        )
+    return total
 
 
 @macro
@@ -411,23 +419,12 @@ def _predict(target: Target, state: State) -> None:
     add_members(target.columns, state.members, predictor)
 
 
-@inlined
-def _misfit(target: Target, predictor: Floats) -> float:
-    """The exact log-likelihood minus that of the sites."""
-    total = 0.0
-    for i in range(len(predictor)):
-        eta = predictor[i]
-        total += read_spline(target.spline, target.signs[i] * eta)[0]
-        total -= eta * (target.shifts[i] - target.weights[i] * eta / 2)
-    return total
-
-
 @macro
 def _misfit_with_slopes(target: Target, predictor: Floats, slopes: Floats) -> float:
     total = 0.0
     for i in range(len(predictor)):
         eta = predictor[i]
-        value, slope, _ = read_spline(target.spline, target.signs[i] * eta)
+        value, slope, _ = read_row(target.rows, i, eta)
         total += value - eta * (target.shifts[i] - target.weights[i] * eta / 2)
-        slopes[i] = target.signs[i] * slope - target.shifts[i] + target.weights[i] * eta
+        slopes[i] = slope - target.shifts[i] + target.weights[i] * eta
     return total

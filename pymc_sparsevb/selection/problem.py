@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.families.likelihood import Likelihood
-from pymc_sparsevb.selection.hyperpriors import Pool, Scale
+from pymc_sparsevb.selection.hyperpriors import LARGEST_LOG_SCALE, Pool, Scale
 
 # Called between steps of a long fit with the stage's name, steps done and steps expected.
 Report = Callable[[str, int, int | None], None]
@@ -52,6 +53,71 @@ class Problem:
         columns, likelihood = self.columns.take(rows, axis=1), self.likelihood.take(rows)
         return replace(self, columns=columns, offset=self.offset[rows], likelihood=likelihood)
 
+    def changed(self, **fields: Any) -> "Problem":
+        """With other priors or weights, and without another pass over the columns."""
+        problem = replace(self, **fields)
+        vars(problem).update(squared_norms=self.squared_norms, lead_of=self.lead_of)
+        return problem
+
+    def at(self, coordinates: Floats, log_odds: Floats | float | None = None) -> "Problem":
+        """With the scales at these coordinates, and the pool's indicators at these log odds."""
+        fields: dict[str, Any] = {}
+        if self.scales:
+            variances = self.variance_factors(coordinates)
+            fields["slab_variance"] = self.slab_variance * variances[self.scale_classes[1]]
+            fields["likelihood"] = replace(
+                self.likelihood, weights=self.likelihood.weights / variances[-1]
+            )
+        if self.pool is not None and log_odds is not None:
+            signs = np.where(np.arange(self.n_columns) < self.n_columns - len(self.spiked), 1, -1)
+            chances = expit(signs * np.clip(log_odds, -30, 30))
+            fields["prior_inclusion"] = np.where(self.pool.members, chances, self.prior_inclusion)
+        return self.changed(**fields) if fields else self
+
+    def variance_factors(self, coordinates: Floats) -> Floats:
+        """For each class of columns, and last for the noise."""
+        return np.exp(
+            2 * np.clip(self.scale_classes[0] @ coordinates, -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE)
+        )
+
+    @cached_property
+    def scale_classes(self) -> tuple[Floats, Indices]:
+        """The distinct rows of the scales' powers and last the noise's, and each column's row."""
+        table = np.array([scale.slab_powers for scale in self.scales]).reshape(-1, self.n_columns).T
+        _, first, classes = np.unique(table @ np.pi ** np.arange(len(self.scales)), True, True)
+        return np.vstack([table[first], [scale.noise_power for scale in self.scales]]), classes
+
+    @cached_property
+    def lead_of(self) -> Indices:
+        """The first column of each column's unit: those that one indicator switches."""
+        own = np.arange(self.n_columns)
+        if not len(self.indicators):
+            return own
+        _, first, inverse = np.unique(self.indicators, return_index=True, return_inverse=True)
+        return np.where(self.indicators < 0, own, first[inverse])
+
+    @cached_property
+    def leads(self) -> Flags:
+        return self.lead_of == np.arange(self.n_columns)
+
+    @cached_property
+    def units(self) -> dict[int, Indices]:
+        """By their leads, the units that can flip and have several columns."""
+        columns = np.flatnonzero(self.selectable & ~self.singles)
+        columns = columns[np.argsort(self.lead_of[columns], kind="stable")]
+        pieces = np.split(columns, np.flatnonzero(self.leads[columns])[1:])
+        return {int(piece[0]): piece for piece in pieces if len(piece)}
+
+    @cached_property
+    def singles(self) -> Flags:
+        """The columns that can flip on their own."""
+        return self.selectable & (np.bincount(self.lead_of)[self.lead_of] == 1)
+
+    def switch_on(self, leads: Flags) -> Indices:
+        """The included columns, when the indicators of these leads are 1 and the others 0."""
+        is_spike = np.arange(self.n_columns) >= self.n_columns - len(self.spiked)
+        return np.flatnonzero(leads[self.lead_of] != is_spike)
+
     @cached_property
     def prior_log_odds(self) -> Floats:
         """Infinite for a column that is always or never included."""
@@ -72,9 +138,12 @@ class Problem:
 
     @cached_property
     def entry_log_odds(self) -> Floats:
-        """The prior's part of the log odds of adding a column: logit rho - (log v + m^2/v) / 2."""
+        """The prior's part of the log odds of adding a column: logit rho - (log v + m^2/v) / 2.
+
+        A unit's lead alone carries its logit rho.
+        """
         slab = np.log(self.slab_variance) + self.slab_mean**2 / self.slab_variance
-        return self.prior_log_odds - slab / 2
+        return np.where(self.leads | ~self.selectable, self.prior_log_odds, 0.0) - slab / 2
 
 
 @dataclass(frozen=True)

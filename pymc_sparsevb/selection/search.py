@@ -66,7 +66,9 @@ def _fit(problem: Problem, members: Indices, guess: Floats) -> Subset:
     prior = 1 - problem.prior_inclusion
     prior[members] = problem.prior_inclusion[members]
     volume = log_determinant(root) - np.log(variance).sum()
-    return Subset(members, mode, float(mode.objective + volume / 2 + np.log(prior).sum()))
+    return Subset(
+        members, mode, float(mode.objective + volume / 2 + np.log(prior[problem.leads]).sum())
+    )
 
 
 def _promising_moves(problem: Problem, subset: Subset) -> Iterator[tuple[Indices, Floats]]:
@@ -88,6 +90,16 @@ def _promising_moves(problem: Problem, subset: Subset) -> Iterator[tuple[Indices
         while count > 1:
             yield move(np.argsort(-gains)[:count])
             count //= 2
+
+    if problem.units:
+        # These gains have the likelihood's curvature in the volume too, which is near enough.
+        gains = np.where(problem.leads, fit.flip_log_odds, -np.inf)
+        order, count = np.argsort(-gains), min(int((gains > 0).sum()), 64)
+        choices = [order[: count >> k] for k in range(count.bit_length() - 1)]
+        for leads in [*choices, *order[:LONG_SHOTS, None]]:
+            if gains[leads].min() > WORST_PREDICTED_GAIN:
+                yield np.flatnonzero(np.isin(problem.lead_of, leads)), guess
+        return
 
     # A column adds at most its own length to the volume, which often settles the matter.
     fit_gains = fit.prior_gains + fit.scores**2 / fit.pivots / 2

@@ -10,8 +10,8 @@ from scipy.special import expit
 from pymc_sparsevb.arrays import Flags, Floats
 from pymc_sparsevb.selection import jumps, tuning
 from pymc_sparsevb.selection.engine import make_sites
-from pymc_sparsevb.selection.moves import Schedule
 from pymc_sparsevb.selection.problem import Problem
+from pymc_sparsevb.selection.state import Schedule
 from pymc_sparsevb.selection.walker import Position, Stretch, advance, scan_position, standing
 
 TARGET_ACCEPTANCE = 0.7
@@ -45,7 +45,7 @@ class Team:
         predictor = problem.offset + starts[0].effects @ problem.columns
         self.sites = make_sites(problem, predictor, *problem.likelihood.expand(predictor)[1:])
         self.visited = np.mean([start.included for start in starts], axis=0)
-        self.loose = tuning.find_loose(problem, self.sites, self.visited.sum())
+        self.loose = self._find_loose()
         self.effort = np.ones(problem.n_columns)
         self.jumps: jumps.Jumps = {}
         self.step_sizes = np.array([0.8, 0.15])
@@ -104,9 +104,10 @@ class Team:
     def retune(self, stretches: list[Stretch], shortfall: Floats | None = None) -> None:
         """`shortfall` is how many times longer each column would need the walk to be."""
         row_moments = np.mean([stretch.row_moments for stretch in stretches], axis=0)
-        self.sites = tuning.match_sites(self.problem, row_moments)
+        if not self.problem.likelihood.is_quadratic:
+            self.sites = tuning.match_sites(self.problem, row_moments)
         self.visited = np.mean([stretch.effect_moments[0] for stretch in stretches], axis=0)
-        self.loose = tuning.find_loose(self.problem, self.sites, self.visited.sum())
+        self.loose = self._find_loose()
         if shortfall is not None:
             self.effort = np.clip(
                 self.effort * np.clip(np.sqrt(2 * shortfall), 0.7, 3.0), 1.0, tuning.MAX_EFFORT
@@ -129,13 +130,24 @@ class Team:
             "exact jumps between modes": self.jumps,
             "exact Hamiltonian moves": not self.loose.all(),
             "exact single-column moves": self.loose.any(),
+            "exact moves of the scales": self.problem.scales,
         }
         return [name for name, is_used in used.items() if is_used]
+
+    def _find_loose(self) -> Flags:
+        problem, sites = self.problem, self.sites
+        if problem.scales:
+            coordinates = np.median([position.coordinates for position in self.positions], axis=0)
+            problem, sites = (
+                problem.at(coordinates),
+                sites.over(problem.variance_factors(coordinates)[-1]),
+            )
+        return tuning.find_loose(problem, sites, self.visited.sum())
 
     def _scan(self, probe: bool) -> None:
         position = self.positions[self.scans % len(self.positions)]
         scan = scan_position(self.problem, self.sites, self.loose, position)
-        found = [jumps.member_pairs(scan, self.loose)]
+        found = [jumps.member_pairs(scan, self.loose), jumps.unit_swaps(scan, self.loose)]
         if probe:
             found += jumps.outside_pairs(scan, self.loose)
             found += jumps.rival_models(scan, self.loose)

@@ -5,14 +5,15 @@ Tuning decides how fast the walk mixes. It can't change the distribution that th
 
 import numpy as np
 
-from pymc_sparsevb.arrays import Flags, Floats
+from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.selection.engine import Sites, make_sites
 from pymc_sparsevb.selection.jumps import Jumps
-from pymc_sparsevb.selection.moves import MAX_FLIPS, Schedule
 from pymc_sparsevb.selection.problem import Problem
+from pymc_sparsevb.selection.state import Schedule
 
 SPARE_MULTIPLICATIONS = 5e4
 MAX_EFFORT = 8
+MANY_LOOSE = 8
 
 
 def match_sites(problem: Problem, row_moments: Floats) -> Sites:
@@ -49,12 +50,14 @@ def make_schedule(
     Each row of `estimates` is a guess at the inclusion probabilities.
     `effort` multiplies the proposals of each column that has been slow to mix.
     """
-    singles = np.flatnonzero(problem.selectable | (loose & (problem.prior_inclusion == 1)))
+    singles = np.flatnonzero(
+        (problem.selectable & problem.leads) | (loose & (problem.prior_inclusion == 1))
+    )
     # Too few proposals would go unnoticed, so each direction believes its most hopeful estimate.
     chance_in = np.maximum(estimates.max(axis=0)[singles], 0.25 / problem.n_columns)
     chance_out = np.maximum(1 - estimates.min(axis=0)[singles], 0.06)
     # Where flips are cheap, try unlikely ones too: they are the way into other modes.
-    size = chance_in.sum() + 1
+    size = chance_in.sum() + 1 + (~loose[problem.n_columns - len(problem.spiked) :]).sum()
     spare = SPARE_MULTIPLICATIONS / (problem.n_rows * (size + 8))
     attention = np.clip(np.maximum(6 * chance_in * chance_out, spare / size / 4), 0.12, 1.0)
     rates = np.zeros((4, len(singles)))
@@ -67,25 +70,46 @@ def make_schedule(
     usable = [jump for jump in jumps if not loose[list(jump)].any()]
     log_odds = np.array([jumps[jump] for jump in usable]).reshape(-1, 4)
     jump_rates = np.exp(np.clip(log_odds + 0.5, -4.0, 0.0)) * np.isfinite(log_odds)
-    padded = np.array([(jump * MAX_FLIPS)[:MAX_FLIPS] for jump in usable], np.intp)
-    flips = np.hstack([np.tile(singles, (MAX_FLIPS, 1)), padded.reshape(-1, MAX_FLIPS).T])
-    sizes = np.concatenate([np.ones_like(singles), np.fromiter(map(len, usable), np.intp)])
+    leads = np.hstack(
+        [[singles, singles], np.array([jump[:2] for jump in usable], np.intp).reshape(-1, 2).T]
+    )
+    flips, sizes = _columns(problem, singles, usable)
+    starts = sizes.cumsum() - sizes
 
-    rates = np.hstack([rates, jump_rates.T]) * effort[flips].max(axis=0)
+    rates = np.hstack([rates, jump_rates.T])
+    rates *= np.maximum.reduceat(effort[flips], starts) if len(flips) else 1.0
     # A rate above 1 takes several turns, spread out so that one doesn't just undo the last.
     turns = np.ceil(rates.max(axis=0))
     order = np.concatenate([np.flatnonzero(turns > turn) for turn in range(MAX_EFFORT)])
     # Flips from the prior are seldom accepted, so most go where they are cheap or badly needed.
-    generous = (effort[flips[0]] > 1.5) | (spare > size)
-    prior_shares = np.where(generous, 0.3, 0.08) * (sizes == 1)
+    generous = (effort[leads[0]] > 1.5) | (spare > size)
+    prior_shares = (
+        np.where(generous, 0.3, 0.08) * (sizes == 1) * (not problem.likelihood.is_quadratic)
+    )
     rates = np.clip(rates / turns, 1e-300, 0.95).take(order, axis=1)
+    ends = np.append(0, sizes[order].cumsum())
     return Schedule(
-        flips=flips.take(order, axis=1),
-        sizes=sizes[order],
+        flips=flips[np.repeat(starts[order] - ends[:-1], sizes[order]) + np.arange(ends[-1])],
+        starts=ends,
+        leads=leads.take(order, axis=1),
         log_rates=np.log(rates),
         hazards=-np.log1p(-rates),
         prior_shares=prior_shares[order],
         loose=loose,
         loose_columns=np.flatnonzero(loose),
+        # A loose column in a larger unit has no move of its own to redraw it.
+        many_loose=1 if problem.units else MANY_LOOSE,
         step_sizes=step_sizes,
     )
+
+
+def _columns(
+    problem: Problem, leads: Indices, jumps: list[tuple[int, ...]]
+) -> tuple[Indices, Indices]:
+    """The columns of each lead's move and then of each jump, one after another, and how many."""
+    named = np.concatenate([leads, *jumps]).astype(np.intp)
+    counts = np.concatenate([np.ones_like(leads), np.fromiter(map(len, jumps), np.intp)])
+    if not problem.units:
+        return named, counts
+    units = [problem.units.get(lead, [lead]) for lead in named.tolist()]
+    return np.concatenate(units), np.add.reduceat(list(map(len, units)), counts.cumsum() - counts)

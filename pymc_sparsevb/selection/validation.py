@@ -1,23 +1,26 @@
 """Score a fit on rows that it hasn't seen."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logsumexp
 
 from pymc_sparsevb.arrays import Array, Floats, Indices
+from pymc_sparsevb.families.likelihood import Binomial
 from pymc_sparsevb.selection.calibration import calibrate
-from pymc_sparsevb.selection.cavi import draw_effects, published_sweeps
+from pymc_sparsevb.selection.cavi import Optimum, draw_effects, published_sweeps
 from pymc_sparsevb.selection.mean_field import mean_field_steps
 from pymc_sparsevb.selection.problem import Draws, Problem
 from pymc_sparsevb.selection.search import search_subsets
+from pymc_sparsevb.selection.start import prepare
 from pymc_sparsevb.selection.walker import Position
 
 # A deviance averages over all the columns, so it needs less of the walk than each column does.
 COARSENESS = 4
 # Columns this faint don't move a prediction, but the paper's prior keeps thousands of them active.
 NEGLIGIBLE = 3e-3
+PLUG_IN_DRAWS = 100  # for the mean of an unknown noise
 
 
 @dataclass(frozen=True)
@@ -28,12 +31,19 @@ class Score:
 
 
 def stratified_folds(classes: Array, n_folds: int, rng: np.random.Generator) -> Indices:
-    """Each row's fold. The folds' sizes differ by at most one, in total and in each class."""
+    """Each row's fold. The folds' sizes differ by at most one, in total and in each class.
+
+    For a response that isn't binary, each run of neighbouring values is spread over the folds.
+    """
     shuffled = rng.permutation(len(classes))
     folds = np.empty(len(classes), np.intp)
-    folds[shuffled[np.argsort(classes[shuffled], kind="stable")]] = (
-        np.arange(len(classes)) % n_folds
-    )
+    turns = np.arange(len(classes)) % n_folds
+    if len(np.unique(classes)) > 2:
+        # Otherwise the last fold would always get a run's largest value.
+        turns = (
+            turns + rng.integers(n_folds, size=len(classes))[np.arange(len(classes)) // n_folds]
+        ) % n_folds
+    folds[shuffled[np.argsort(classes[shuffled], kind="stable")]] = turns
     return folds
 
 
@@ -46,32 +56,72 @@ def score_fold(
     rng: np.random.Generator,
 ) -> Score:
     """Fit the other rows. Predict by averaging over draws or, with none, at the mean effects."""
-    training, test = problem.take(np.flatnonzero(~held_out)), problem.take(np.flatnonzero(held_out))
-    mean, draws, converged = _fit(training, method, diagonal, n_draws, rng)
+    training, coordinates = prepare(problem.take(np.flatnonzero(~held_out)))
+    test = problem.take(np.flatnonzero(held_out))
+    mean, draws, converged = _fit(
+        training,
+        coordinates,
+        method,
+        diagonal,
+        n_draws or PLUG_IN_DRAWS * bool(coordinates.size),
+        rng,
+    )
     effects = draws.as_matrix(n_draws, problem.n_columns) if n_draws else mean[None]
-    log_densities = test.likelihood.derivatives(test.offset + effects @ test.columns)[0]
+    likelihood = test.likelihood
+    if problem.scales:
+        noise = problem.scale_classes[0][-1] @ draws.scales.T
+        variances = np.exp(2 * (noise if n_draws else noise.mean(keepdims=True)))
+        likelihood = (
+            replace(likelihood, weights=likelihood.weights / variances[:, None])
+            if noise.any()
+            else likelihood
+        )
+    log_densities = (
+        likelihood.derivatives(test.offset + effects @ test.columns)[0] + likelihood.constants
+    )
     log_predictive = logsumexp(log_densities, axis=0) - np.log(len(log_densities))
     # A prediction of one half is half right.
     n_correct = np.heaviside((log_predictive - np.log(0.5)).round(12), 0.5).sum()
-    return Score(-2 * log_predictive.sum(), n_correct, converged)
+    return Score(-2 * log_predictive.sum(), n_correct if is_binary(problem) else np.nan, converged)
+
+
+def is_binary(problem: Problem) -> bool:
+    return isinstance(problem.likelihood, Binomial) and bool(
+        (problem.likelihood.weights == 1).all()
+    )
 
 
 def _fit(
-    problem: Problem, method: str, diagonal: bool, n_draws: int, rng: np.random.Generator
+    problem: Problem,
+    coordinates: Floats,
+    method: str,
+    diagonal: bool,
+    n_draws: int,
+    rng: np.random.Generator,
 ) -> tuple[Floats, Draws, bool]:
-    if method == "calibrated":
-        # The walk forgets its start, so the search alone will do, without the sweeps after it.
-        best = search_subsets(problem, np.flatnonzero(problem.prior_inclusion == 1), _silent)[-1]
-        start = Position.of(problem, best.members, best.mode.point)
-        fit = calibrate(problem, start, n_draws, rng, map, _silent, coarseness=COARSENESS)
-        return fit.marginals.inclusion * fit.marginals.mean_if_included, fit.draws, fit.finished
     if method == "paper":
         sweeps = published_sweeps(problem, diagonal=diagonal, negligible=NEGLIGIBLE)
         ((q, converged),) = deque(sweeps, maxlen=1)
+        optimum = Optimum(q, np.empty(0), converged)
+    elif method == "calibrated" and not (problem.scales or problem.pool or problem.units):
+        # The walk forgets its start, so the search alone will do, without the sweeps after it.
+        best = search_subsets(problem, np.flatnonzero(problem.prior_inclusion == 1), _silent)[-1]
+        return _walk(
+            problem, Position.of(problem, best.members, best.mode.point, coordinates), n_draws, rng
+        )
     else:
-        (optimum,) = deque(mean_field_steps(problem, _silent), maxlen=1)
-        q, converged = optimum.approximation, optimum.converged
-    return q.inclusion * q.mean, draw_effects(q, n_draws, rng), converged
+        (optimum,) = deque(mean_field_steps(problem, coordinates, _silent), maxlen=1)
+    if method == "calibrated":
+        return _walk(problem, Position.near(problem, optimum), n_draws, rng)
+    q = optimum.approximation
+    return q.inclusion * q.mean, draw_effects(optimum, problem, n_draws, rng), optimum.converged
+
+
+def _walk(
+    problem: Problem, start: Position, n_draws: int, rng: np.random.Generator
+) -> tuple[Floats, Draws, bool]:
+    fit = calibrate(problem, start, n_draws, rng, map, _silent, coarseness=COARSENESS)
+    return fit.marginals.inclusion * fit.marginals.mean_if_included, fit.draws, fit.finished
 
 
 def _silent(stage: str, done: int, expected: int | None) -> None:

@@ -100,3 +100,27 @@ def test_separation_needs_a_prior():
         assert pips(svb.fit_bas())[0] > 0.999
         with pytest.raises(svb.UnsupportedModelError, match="separate"):
             svb.fit_bas(evidence="bic")
+
+
+def test_a_fit_that_is_perfect_by_chance_gets_only_its_own_evidence():
+    X, y = data(14, 23)
+    everything, smaller = (
+        pips(fit(X, y, "hyper-g", 0.1, method="enumerate", max_size=k)[0]) for k in (None, 11)
+    )
+    assert everything == pytest.approx(smaller, abs=0.01)
+
+
+def test_very_little_noise_is_not_a_perfect_fit():
+    y = X[:, 0] + 7e-7 * Y
+
+    def bic(flags):
+        design = np.c_[np.ones(40), X[:, flags]]
+        return -20 * np.log(np.linalg.lstsq(design, y)[1][0]) - flags.sum() * np.log(40) / 2
+
+    assert pips(fit(X, y, 1, evidence="bic")[0]) == pytest.approx(average(4, bic)[0], abs=0.03)
+
+
+def test_no_column_can_enter():
+    assert svb.effects(fit(X, Y, "hyper-g", 0.0)[0])["mean"].to_numpy() == pytest.approx(
+        [0, 0, 0, 0, Y.mean()]
+    )

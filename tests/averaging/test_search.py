@@ -120,3 +120,10 @@ def test_questions_of_a_saved_result(tmp_path):
     assert from_draws["probability"] == pytest.approx(weights.max(), abs=0.03)
     assert np.isnan(from_draws["log_bayes_factor"])
     assert "posterior" not in fit(X, y, 30, draws=0)[0]
+
+
+def test_columns_that_matter_only_jointly_are_found():
+    rng = np.random.default_rng(0)
+    X, difference = rng.normal(size=(200, 100)), rng.normal(0, 0.1, 200)
+    X[:, 4], X[:, 9] = X[:, :4].sum(axis=1) + difference, X[:, 8]
+    assert pips(fit(X, 10 * difference + rng.normal(size=200), 200, "beta")[0])[:5].min() > 0.99

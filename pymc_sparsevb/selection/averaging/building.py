@@ -55,11 +55,11 @@ def build_space(
     # In the usual case a g-prior's precision is a multiple of the data's, and determinants cancel.
     ratio = np.vecdot(prior.T, prior.T).max(initial=0.0)
     matched = bool(len(prior)) and linear and _same_gram(prior, np.sqrt(ratio) * columns)
-    if conjugacy.mixture is not None and not matched:
+    if conjugacy.mixture is not None and len(masked) and not matched:
         raise UnsupportedModelError(
             "With a prior on g, the evidence has a closed form only if the GPrior holds every "
-            "coefficient but a flat intercept, and the rows have equal sigma. Force the other "
-            "columns in with an inclusion probability of 1, or make g a number."
+            "coefficient but a flat intercept, and no row is missing or has its own sigma. Force the "
+            "other columns in with a probability of 1, drop such rows, or make g a number."
         )
 
     degrees = n_rows - n_base + len(proper)
@@ -85,6 +85,10 @@ def build_space(
         if conjugacy.mixture is None:
             stacked = np.vstack([stacked, np.column_stack([prior, np.zeros(len(prior))])])
         stacked = _compress(stacked)
+        # The last row of a triangle is what all the columns together leave.
+        left = stacked[-1, -1] ** 2 if len(stacked) > len(masked) else 0.0
+        if evidence.kind != kinds.CONJUGATE and left <= 1e-22 * evidence.total:
+            evidence = evidence._replace(perfect=kinds.PERFECT)
         design = Design.of(stacked[:, :-1].T, stacked[:, -1], slab, pull)
         frame = Frame(
             np.append(masked, base),
@@ -192,7 +196,7 @@ def _compress(matrix: Floats) -> Floats:
 def _same_gram(first: Floats, second: Floats) -> bool:
     trial = np.random.default_rng(0).normal(size=(first.shape[1], 3))
     one, other = (matrix.T @ (matrix @ trial) for matrix in (first, second))
-    return bool(np.abs(one - other).max() <= 1e-7 * np.abs(one).max())
+    return bool(np.abs(one - other).max(initial=0) <= 1e-7 * np.abs(one).max(initial=0))
 
 
 def _evidence(
@@ -219,7 +223,7 @@ def _evidence(
     elif (mixture := conjugacy.mixture) is not None:
         kind, power = kinds.MIXTURE, 2 * mixture.slab_powers[np.abs(mixture.slab_powers).argmax()]
         # The trapezoid rule is exact to rounding once it resolves the peak.
-        nodes, density = power * mixture.grid - np.log(ratio), mixture.log_density
+        nodes, density = power * mixture.grid - np.log(ratio or 1), mixture.log_density
         sharpness = max(
             most / 2,
             np.abs(np.diff(density[density > density.max() - 1], 2)).max(initial=0)
@@ -244,6 +248,7 @@ def _evidence(
         float(shape),
         float(total),
         float(degrees),
+        0.0,
         0.0 if criterion else 0.5,
         log_g,
         log_weights,

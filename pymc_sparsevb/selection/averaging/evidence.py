@@ -17,7 +17,10 @@ from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.compiled import helper, inlined
 
 KNOWN_NOISE, CONJUGATE, CRITERION, EMPIRICAL, MIXTURE = range(5)
-PERFECT = 1e-13  # a share that is left by rounding alone
+# Shares that rounding alone leaves: in an ill-conditioned model, and at the least.
+PERFECT, LEAST_SHARE = 1e-12, 1e-16
+# With fewer residual degrees of freedom, some of very many models fit that well by chance.
+CONVINCING = 3
 KNOTS_PER_UNIT = 40
 # Where perfect fits have infinite evidence, the limit keeps only the smallest of them.
 PERFECT_BONUS, PERFECT_STEP = 1e7, 60.0
@@ -28,6 +31,7 @@ class Evidence(NamedTuple):
     shape: float
     total: float  # the sum of squares that the empty model leaves, with the noise prior's part
     degrees: float  # of freedom of the empty model's residuals
+    perfect: float  # the share that counts as none; 0 if no model can fit exactly
     volume: float  # 1/2 if the determinants count, and 0 if they cancel or are left out
     log_g: Floats  # for a mixture: nodes, and their log prior weights
     log_weights: Floats
@@ -45,7 +49,7 @@ class Verdict(NamedTuple):
 
 
 def empty_table(shape: float, most: int) -> Floats:
-    knots = int(math.log1p(-shape * math.log(PERFECT)) * KNOTS_PER_UNIT) + 5
+    knots = int(math.log1p(-shape * math.log(LEAST_SHARE)) * KNOTS_PER_UNIT) + 5
     return np.full((most + 1, knots, 3), np.nan)
 
 
@@ -53,8 +57,7 @@ def empty_table(shape: float, most: int) -> Floats:
 def judge(evidence: Evidence, size: int, explained: float) -> Verdict:
     if evidence.kind == KNOWN_NOISE:
         return Verdict(explained / 2, 1.0, 1.0, 1.0, 1.0)
-    share = max(1 - explained / evidence.total, PERFECT)
-    share = share if share > 10 * PERFECT or evidence.kind == CONJUGATE else PERFECT
+    share = max(1 - explained / evidence.total, evidence.perfect, LEAST_SHARE)
     spare, z = evidence.degrees - size, -math.log(share)
     log_evidence, shrinkage, square = evidence.shape * z, 1.0, 1.0
     if evidence.kind == EMPIRICAL:
@@ -65,7 +68,7 @@ def judge(evidence: Evidence, size: int, explained: float) -> Verdict:
         )
     elif evidence.kind == MIXTURE:
         log_evidence, shrinkage, square = _look_up(evidence, size, z)
-    if evidence.kind != CONJUGATE and share == PERFECT and spare > 0:
+    if share == evidence.perfect and spare >= CONVINCING:
         log_evidence = PERFECT_BONUS - PERFECT_STEP * size
     if evidence.kind == CRITERION:
         noise = evidence.total * share / max(spare, 1)

@@ -23,6 +23,8 @@ def marginals(space: Space, frame: Frame, sums: Floats) -> Marginals:
     mean = np.append(mean[:masked] / frame.lengths, mean[masked:] + frame.rest)
     at_rest = sums[1, -1] * np.vecdot(frame.rest_root, frame.rest_root)
     variance = np.append(variance[:masked] / frame.lengths**2, variance[masked:] + at_rest)
+    if space.evidence.kind != kinds.KNOWN_NOISE and space.evidence.shape <= 1:
+        variance = np.where(inclusion > 0, np.inf, 0.0)  # the tails are too heavy
     inclusion = np.clip(inclusion / sums[0, -1], 0, 1)
     inclusion[: space.starts[0] - space.n_base] = inclusion[masked:] = 1.0
     return Marginals(*(_spread(frame, each) for each in (inclusion, mean, variance)))
@@ -60,7 +62,7 @@ def draw_effects(
     _, explained, sizes = scores.T
     evidence, g, variance = space.evidence, np.full(len(models), np.inf), np.ones(len(models))
     if evidence.kind != kinds.KNOWN_NOISE:
-        share = np.maximum(1 - explained / evidence.total, kinds.PERFECT)
+        share = np.maximum(1 - explained / evidence.total, kinds.LEAST_SHARE)
         spare = evidence.degrees - sizes
         if evidence.kind == kinds.EMPIRICAL:
             g = np.maximum((1 / share - 1) * spare / np.maximum(sizes, 1) - 1, 0)

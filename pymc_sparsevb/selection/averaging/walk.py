@@ -27,7 +27,7 @@ from pymc_sparsevb.selection.averaging.fitting import (
     peek,
 )
 from pymc_sparsevb.selection.averaging.scoring import Average
-from pymc_sparsevb.selection.averaging.space import Space, empty_sums
+from pymc_sparsevb.selection.averaging.space import DEPENDENT, Space, empty_sums
 from pymc_sparsevb.selection.problem import Report
 
 CHAINS, WARM_UP_ROUNDS, LEAST_ROUNDS, MOST_ROUNDS = 4, 4, 5, 400
@@ -35,6 +35,7 @@ RECORDS = 250  # for each chain and round
 PARTNERS, PAIR_SHARE = 2, 0.2
 ERROR_GOAL = 0.005  # in an inclusion probability
 MEMORY = 2**17  # models whose weight a chain remembers
+MOST_PRUNED = 1000  # columns
 REFIT_EVERY = 200  # moves; it keeps rounding from building up
 
 
@@ -77,6 +78,8 @@ def walk(
         steps = max(budget // (CHAINS * (WARM_UP_ROUNDS // 2 + 2 * LEAST_ROUNDS)), 2)
     scoring.require_some(scoring.log_weights(space, np.zeros((1, units), bool))[0])
     chains = [_start(space, generator) for generator in rng.spawn(CHAINS)]
+    if (pruned := _pruned(space)) is not None:
+        chains[0].model[:] = pruned
     keys = rng.integers(1, 2**63, units)
     proposals = Proposals(
         np.arange(units), _partners(space.design.columns[space.starts[:-1]]), keys, keys[:0]
@@ -166,12 +169,35 @@ def _start(space: Space, rng: np.random.Generator) -> Chain:
     )
 
 
+def _pruned(space: Space) -> Flags | None:
+    """The best model on the way down from the full one, which shows what matters only jointly."""
+    units = len(space.log_odds)
+    if space.most_columns < len(space.costs) - space.n_base or len(space.costs) > MOST_PRUNED:
+        return None
+    model, path = np.ones(units, bool), []
+    if scoring.score(space, model[None])[0, 0] == -np.inf:
+        # Leave out the columns that depend on earlier ones.
+        left = np.abs(np.diag(np.linalg.qr(space.design.columns.T).R))
+        enough = np.append(left, np.zeros(len(space.costs) - len(left))) ** 2 > 100 * DEPENDENT
+        model = np.logical_and.reduceat(enough, space.starts[:-1])
+    while model.any():
+        path.append(model.copy())
+        _, mean, square = scoring.moments(space, model[None], np.ones(1))[:, : len(space.costs)]
+        strengths = np.maximum.reduceat(
+            mean**2 / (np.abs(square - mean**2) + 1e-300), space.starts[:-1]
+        )
+        members = np.flatnonzero(model)
+        model[members[np.argsort(strengths[members])[: len(members) // 5 + 1]]] = False
+    allowed = np.array([model, *(each for each in path if each.sum() <= space.most_units)])
+    return allowed[scoring.log_weights(space, allowed).argmax()]
+
+
 def _regroup(space: Space, chains: list[Chain]) -> None:
     """A chain that is trapped far below the best one starts again from there."""
     logs = scoring.log_weights(space, np.array([chain.model for chain in chains]))
     best = chains[logs.argmax()].model
     for chain, log in zip(chains, logs, strict=True):
-        if log < logs.max() - 15 - 3 * math.sqrt(len(best)):
+        if log < logs.max() - 12 - 3 * math.sqrt(best.sum()):
             chain.model[:] = best
 
 
