@@ -9,7 +9,7 @@ from pymc_sparsevb.selection.problem import Draws, Marginals, Problem
 from pymc_sparsevb.selection.walker import Stretch
 
 ERROR_GOALS = (0.025, 0.08, 0.08)  # see monte_carlo_errors
-HYPER_GOAL = 0.05
+HYPER_GOAL = 0.06
 SMOOTHING_VISITS = 60
 
 

@@ -50,13 +50,18 @@ def _in_turns(
     predictor = fit_members(
         problem.at(coordinates), np.flatnonzero(problem.prior_inclusion == 1)
     ).predictor
+    # One sweep a turn will do until the hyperparameters settle: early ones would crawl.
+    sweeps: int | None = 1
     for _ in range(MOST_TURNS):
         now = problem.at(factors.coordinates, factors.log_odds)
-        (inner,) = deque(_search_and_ascend(standardise(now, predictor), start, report), maxlen=1)
+        steps = _search_and_ascend(standardise(now, predictor), start, report)
+        (inner,) = deque(islice(steps, sweeps), maxlen=1)
         q = inner.approximation
         factors = update_factors(problem, factors, q)
         bound = q.bound + now.likelihood.constants.sum() + factors.correction
         converged = best is not None and bound - bounds[-1] < TURN_TOLERANCE
+        if converged and sweeps and not inner.converged:
+            converged, sweeps = False, None
         if best is None or bound >= bounds[-1]:
             bounds = np.append(bounds, bound)
             best = Optimum(q, bounds, converged, factors)

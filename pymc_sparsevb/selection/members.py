@@ -153,6 +153,19 @@ def read_row(rows: Rows, row: int, predictor: float) -> tuple[float, float, floa
     return value, slope, curvature
 
 
+@helper
+def log_likelihood(rows: Rows, predictor: Floats) -> float:
+    total = 0.0
+    for i in range(len(predictor)):
+        total += (
+            rows.counts[i]
+            * read_spline(rows.spline, rows.signs[i] * predictor[i] - rows.centres[i])[0]
+        )
+    for i in range(len(rows.other_counts)):
+        total += rows.other_counts[i] * read_spline(rows.other, predictor[i])[0]
+    return total
+
+
 @macro
 def _four_columns(
     columns: Floats, members: Members, start: int

@@ -28,8 +28,9 @@ from pymc_sparsevb.selection.members import (
     colour,
     copy_members,
     dismiss,
+    log_likelihood,
     project,
-    read_row,
+    read_spline,
     regress,
     whiten,
 )
@@ -92,7 +93,8 @@ def walk(
             _hamiltonian(no_sites, held, schedule.step_sizes[1], rng)
             _release_loose(target, state, held)
         if scales is not None:
-            rescale(target, state, scales, schedule.loose_columns, rng)
+            if iteration % schedule.rescale_every == 0:
+                rescale(target, state, scales, schedule.loose_columns, rng)
             for k in range(len(scales.coordinates)):
                 scales.records[recorded, k] = scales.coordinates[k]
                 tally.hyper_sums[0, k] += scales.coordinates[k]
@@ -204,9 +206,10 @@ def _passes_from_prior(
 
     _predict(no_sites, state)
     x, predictor = no_sites.columns[column], state.row_work[0]
+    log_odds -= log_likelihood(no_sites.rows, predictor)
     for i in range(len(x)):
-        log_odds += read_row(no_sites.rows, i, predictor[i] + step * x[i])[0]
-        log_odds -= read_row(no_sites.rows, i, predictor[i])[0]
+        predictor[i] += step * x[i]
+    log_odds += log_likelihood(no_sites.rows, predictor)
     passes = rng.random() < math.exp(log_odds + log_rates)
     if passes and not state.included[column]:
         state.effects[column] = step
@@ -233,7 +236,7 @@ def _given_the_rest(target: Target, state: State, column: int, pivot: float, sco
     return (score + (pivot - target.precision[column]) * state.effects[column]) / pivot
 
 
-@helper
+@inlined
 def _shift(target: Target, state: State, column: int, step: float) -> None:
     """Change the effect of the loose column that was just regressed. The members make way."""
     members, regression = state.members, state.member_work[0]
@@ -395,18 +398,16 @@ def _hamiltonian(target: Target, state: State, step_size: float, rng: np.random.
     return start
 
 
-@helper
+@inlined
 def _members_misfit(target: Target, state: State) -> float:
     """The exact log-likelihood minus that of the sites."""
     if target.is_exact:
         return 0.0
     _predict(target, state)
-    predictor, total = state.row_work[0], 0.0
+    predictor = state.row_work[0]
+    total = log_likelihood(target.rows, predictor)
     for i in range(len(predictor)):
-        eta = predictor[i]
-        total += read_row(target.rows, i, eta)[0] - eta * (
-            target.shifts[i] - target.weights[i] * eta / 2
-        )
+        total -= predictor[i] * (target.shifts[i] - target.weights[i] * predictor[i] / 2)
     return total
 
 
@@ -421,10 +422,16 @@ def _predict(target: Target, state: State) -> None:
 
 @macro
 def _misfit_with_slopes(target: Target, predictor: Floats, slopes: Floats) -> float:
-    total = 0.0
+    total, rows = 0.0, target.rows
     for i in range(len(predictor)):
         eta = predictor[i]
-        value, slope, _ = read_row(target.rows, i, eta)
-        total += value - eta * (target.shifts[i] - target.weights[i] * eta / 2)
-        slopes[i] = slope - target.shifts[i] + target.weights[i] * eta
+        value, slope, _ = read_spline(rows.spline, rows.signs[i] * eta - rows.centres[i])
+        total += rows.counts[i] * value - eta * (target.shifts[i] - target.weights[i] * eta / 2)
+        slopes[i] = (
+            rows.counts[i] * rows.signs[i] * slope - target.shifts[i] + target.weights[i] * eta
+        )
+    for i in range(len(rows.other_counts)):
+        value, slope, _ = read_spline(rows.other, predictor[i])
+        total += rows.other_counts[i] * value
+        slopes[i] += rows.other_counts[i] * slope
     return total

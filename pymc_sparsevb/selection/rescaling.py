@@ -12,7 +12,13 @@ import numpy as np
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.compiled import helper, macro
 from pymc_sparsevb.selection.hyperpriors import LARGEST_LOG_SCALE
-from pymc_sparsevb.selection.members import add_members, admit, copy_members, read_row, regress
+from pymc_sparsevb.selection.members import (
+    add_members,
+    admit,
+    copy_members,
+    log_likelihood,
+    regress,
+)
 from pymc_sparsevb.selection.problem import Problem
 from pymc_sparsevb.selection.state import State, Target
 
@@ -79,8 +85,8 @@ def rescale(
     for i in range(len(predictor)):
         predictor[i] = state.base[i]
     add_members(target.columns, members, predictor)
-    log_likelihood = _log_likelihood(target, predictor)
-    counts[-1], squares[-1] = len(predictor), -2 * log_likelihood
+    current = log_likelihood(target.rows, predictor)
+    counts[-1], squares[-1] = len(predictor), -2 * current
 
     for scale in range(len(scales.coordinates)):
         information = 0.5
@@ -96,7 +102,7 @@ def rescale(
                 scales.coordinates[scale], height = proposal, proposed
     _changes(scales, 0, scales.coordinates[0])
     _apply(target, scales)
-    log_likelihood *= math.exp(-2 * changes[-1])
+    current *= math.exp(-2 * changes[-1])
 
     for scale in range(len(scales.coordinates)):
         if scales.powers[-1, scale] != 0:
@@ -109,11 +115,11 @@ def rescale(
             step = _stretch(target, scales, j, effects[j])
             for i in range(len(trial)):
                 trial[i] += step * target.columns[j, i]
-        proposed = _log_likelihood(target, trial)
+        proposed = log_likelihood(target.rows, trial)
         log_odds = _log_prior(scales, scale, proposal) - _log_prior(
             scales, scale, scales.coordinates[scale]
         )
-        if rng.random() < math.exp(log_odds + proposed - log_likelihood):
+        if rng.random() < math.exp(log_odds + proposed - current):
             for position in range(count):
                 j = included[position]
                 step = _stretch(target, scales, j, effects[j])
@@ -122,7 +128,7 @@ def rescale(
                     state.base[i] += step * target.columns[j, i]
             for i in range(len(trial)):
                 predictor[i] = trial[i]
-            scales.coordinates[scale], log_likelihood = proposal, proposed
+            scales.coordinates[scale], current = proposal, proposed
             _apply(target, scales)
 
     members.size[0] = 0
@@ -132,14 +138,6 @@ def rescale(
     for position in range(n_members):
         members.effects[position] = effects[included[position]]
     copy_members(members, state.accepted)
-
-
-@helper
-def _log_likelihood(target: Target, predictor: Floats) -> float:
-    total = 0.0
-    for i in range(len(predictor)):
-        total += read_row(target.rows, i, predictor[i])[0]
-    return total
 
 
 @macro

@@ -39,6 +39,7 @@ class Schedule(NamedTuple):
     prior_shares: Floats  # of each move's tries that draw from the prior
     loose: Flags
     loose_columns: Indices
+    rescale_every: int
     many_loose: int  # how many must be included for a Hamiltonian move of their own
     step_sizes: Floats  # of the members' Hamiltonian move, and of the loose columns'
 

@@ -97,6 +97,8 @@ def make_schedule(
         prior_shares=prior_shares[order],
         loose=loose,
         loose_columns=np.flatnonzero(loose),
+        # Moving the scales refits all the members, which should cost no more than the flips do.
+        rescale_every=int(np.clip(size / max(rates[0].sum(), 1), 1, 3)),
         # A loose column in a larger unit has no move of its own to redraw it.
         many_loose=1 if problem.units else MANY_LOOSE,
         step_sizes=step_sizes,
