@@ -68,7 +68,9 @@ def published_mass(family: Family, alpha: float, simulations: int, workshop: Wor
         points = family.draw(PUBLISHED_DRAWS, workshop.rng)
         inside = exact_contour(family.statistic, points, simulations, workshop) > alpha
         # A larger xi narrows a Dirichlet.
-        return (inside.mean() - (1 - alpha)) * (-1 if isinstance(family, Dirichlet) else 1)
+        return np.asarray(inside.mean() - (1 - alpha)) * (
+            -1 if isinstance(family, Dirichlet) else 1
+        )
 
     return _robbins_monro(family, excess)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,7 @@ def simulate(
 
 def exact_contour(statistic: Statistic, points: Floats, count: int, workshop: Workshop) -> Floats:
     """The share of `count` data sets, simulated at each point, that fit it no better than ours."""
-    return np.max([_shares(each, points, count, workshop) for each in statistic.variants()], axis=0)
+    return reduce(np.maximum, (_shares(s, points, count, workshop) for s in statistic.variants()))
 
 
 def _shares(statistic: Statistic, points: Floats, count: int, workshop: Workshop) -> Floats:

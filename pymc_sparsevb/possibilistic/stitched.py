@@ -5,7 +5,7 @@ changes slowly, so it is simulated at some anchors and interpolated.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -60,9 +60,7 @@ class Stitched:
     def __call__(self, points: Floats) -> Floats:
         if self.atoms is not None:
             variants = self.statistic.variants()
-            return np.max(
-                [reweighted_contour(each, self.atoms, points) for each in variants], axis=0
-            )
+            return reduce(np.maximum, (reweighted_contour(s, self.atoms, points) for s in variants))
         return possibility_of(self.radius(points), points.shape[1])
 
     def places(self, points: Floats, roots: Floats) -> Floats:

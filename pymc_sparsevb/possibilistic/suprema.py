@@ -196,7 +196,7 @@ class Explorer:
         spread = side(changes.reshape(2, len(self.centre), -1), axis=0).max(axis=0)
         return np.where(spread > 0, spread, 1.0)
 
-    def _roam(self, start: Floats, allowed: Callable[[Floats], Floats]) -> float:
+    def _roam(self, start: Floats, allowed: Callable[[Floats], Array]) -> float:
         """A search without derivatives, for where the set's edge or the contour is rough."""
         best, rng = 0.0, np.random.default_rng(0)
         for distance in np.geomspace(0.7, 0.01, 8):

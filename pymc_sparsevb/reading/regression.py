@@ -241,4 +241,6 @@ def _make_pool(rates: list[RateVariable], sources: Indices, problem: Problem) ->
         )
     entry = entries[counts.argmax()]
     members = np.append(sources, ABSENT)[problem.indicators] == entry
-    return Pool(members, counts.max(), *np.hstack([rate.parameters for rate in rates])[:, entry])
+    return Pool(
+        members, int(counts.max()), *np.hstack([rate.parameters for rate in rates])[:, entry]
+    )

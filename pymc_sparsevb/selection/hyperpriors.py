@@ -36,6 +36,11 @@ class Scale:
         )
 
     @property
+    def slab_power(self) -> float:
+        """The strongest of them."""
+        return float(self.slab_powers[np.abs(self.slab_powers).argmax()])
+
+    @property
     def is_proper(self) -> bool:
         return bool((self.tail_slopes > 1e-7).all())
 

@@ -32,7 +32,7 @@ def prepare(problem: Problem) -> tuple[Problem, Floats]:
             if scale.noise_power:
                 residuals = problem.likelihood.y - mode.predictor
                 coordinates[number] = _guess_noise(
-                    problem, number, problem.likelihood.weights @ residuals**2
+                    problem, number, float(problem.likelihood.weights @ residuals**2)
                 )
 
     if flat.any():

@@ -1,16 +1,50 @@
 """Lay a problem out as a `Space`."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import logsumexp
 
-from pymc_sparsevb.arrays import Flags, Floats, Indices
+from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
 from pymc_sparsevb.errors import UnsupportedModelError
+from pymc_sparsevb.families.likelihood import Rows
 from pymc_sparsevb.selection.averaging import evidence as kinds
 from pymc_sparsevb.selection.averaging.evidence import Evidence, empty_table
 from pymc_sparsevb.selection.averaging.priors import Conjugacy, Zellner
 from pymc_sparsevb.selection.averaging.space import FAINT_PRECISION, Design, Frame, Space
+from pymc_sparsevb.selection.hyperpriors import Scale
 from pymc_sparsevb.selection.problem import Problem
+
+
+@dataclass(frozen=True)
+class _Projected:
+    """The masked columns and the response, less their regression on the terms outside the mask.
+
+    Those terms' priors are rows of data too, after the real rows, so the projection takes them along.
+    """
+
+    basis: Floats
+    columns: Floats  # of length 1
+    lengths: Floats
+    response: Floats
+    prior_targets: Floats
+    rest: Floats
+    rest_root: Floats
+    functionals: Floats
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """The parts of a `Space` that differ between a linear model and one that needs iteration."""
+
+    design: Design
+    reference: Floats
+    rows: Rows
+    offset: Floats
+    functionals: Floats
+    rest: Floats
+    rest_root: Floats
 
 
 def build_space(
@@ -25,126 +59,130 @@ def build_space(
     outside = (problem.indicators < 0) & ~in_g & (problem.prior_inclusion == 1)
     base, (masked, starts) = np.flatnonzero(outside), _order(problem, outside)
     precision = np.where(in_g | bool(criterion), 0.0, 1 / problem.slab_variance)
-    linear, n_rows, n_base = problem.likelihood.is_quadratic, problem.n_rows, len(base)
+    data, linear = _project(problem, base, masked, precision), problem.likelihood.is_quadratic
 
-    # The base's priors are rows of data too, so that projecting it out takes them along.
-    roots = np.sqrt(problem.likelihood.weights) if linear else np.ones(n_rows)
-    proper = base[precision[base] > 0]
-    prior_rows = np.sqrt(precision[proper])[:, None] * (proper[:, None] == base)
-    basis, triangle = _factor(np.vstack([(problem.columns[base] * roots).T, prior_rows]))
-    data = np.column_stack([problem.columns[masked].T, problem.likelihood.y - problem.offset])
-    data = np.vstack([data * roots[:, None], np.zeros((len(proper), len(masked) + 1))])
-    data[n_rows:, -1] = np.sqrt(precision[proper]) * problem.slab_mean[proper]
-    targets = data[n_rows:, -1].copy()
-    data, loadings = _project_out(basis, data)
-    lengths = np.linalg.norm(data[:, :-1], axis=0)
-    lengths[lengths == 0] = 1.0
-    columns, response = data[:, :-1] / lengths, data[:, -1]
-    rest_root = solve_triangular(triangle, np.eye(n_base))
-    functionals = -rest_root @ loadings[:, :-1] / lengths
-
-    slab = precision[masked] / lengths**2
-    pull = slab * problem.slab_mean[masked] * lengths
-    squares = pull * problem.slab_mean[masked] * lengths
-    costs = np.log(np.where(slab > 0, slab, 1.0)) / 2
-    prior = np.zeros((0, len(masked)))
-    if zellner is not None and not criterion:
-        prior = np.zeros((zellner.rows.shape[1], len(masked)))
-        places = np.cumsum(in_g)[masked[in_g[masked]]] - 1
-        prior[:, in_g[masked]] = zellner.rows[places].T / lengths[in_g[masked]]
-    # In the usual case a g-prior's precision is a multiple of the data's, and determinants cancel.
+    slab, means = precision[masked] / data.lengths**2, problem.slab_mean[masked] * data.lengths
+    prior = _prior_rows(None if criterion else zellner, masked) / data.lengths
     ratio = np.vecdot(prior.T, prior.T).max(initial=0.0)
-    matched = bool(len(prior)) and linear and _same_gram(prior, np.sqrt(ratio) * columns)
+    # In the usual case a g-prior's precision is a multiple of the data's, and determinants cancel.
+    matched = bool(len(prior)) and linear and _same_gram(prior, np.sqrt(ratio) * data.columns)
     if conjugacy.mixture is not None and len(masked) and not matched:
         raise UnsupportedModelError(
             "With a prior on g, the evidence has a closed form only if the GPrior holds every "
             "coefficient but a flat intercept, and no row is missing or has its own sigma. Force the "
             "other columns in with a probability of 1, drop such rows, or make g a number."
         )
-
-    degrees = n_rows - n_base + len(proper)
-    most = (
-        min(degrees - bool(criterion), len(masked)) if criterion or not slab.any() else len(masked)
-    )
-    evidence = _evidence(
-        conjugacy, criterion, linear, float(response @ response), degrees, most, ratio
-    )
+    costs = np.log(np.where(slab > 0, slab, 1.0)) / 2
     if criterion:
-        costs -= {"bic": np.log(n_rows) / 2, "aic": 1.0, "eb-local": 0.0}[criterion]
-        evidence = (
-            evidence._replace(shape=n_rows / 2) if evidence.kind == kinds.CRITERION else evidence
-        )
-    if matched:
-        costs -= 0.0 if conjugacy.mixture else np.log1p(1 / ratio) / 2
-        evidence = evidence._replace(volume=0.0)
-    # A column that the reference doesn't cover is given a direction of its own there.
-    reference = columns if criterion and not linear else prior[: 0 if matched else None]
-    uncovered = 1.0 * (slab > 0)
+        costs -= {"bic": np.log(problem.n_rows) / 2, "aic": 1.0, "eb-local": 0.0}[criterion]
+    elif matched and conjugacy.mixture is None:
+        costs -= np.log1p(1 / ratio) / 2
+
+    degrees = len(data.response) - len(base)
+    most = len(masked) if slab.any() else min(degrees - bool(criterion), len(masked))
+    evidence = _evidence(conjugacy, criterion, data, problem.n_rows, degrees, most, ratio)
+    evidence = evidence._replace(volume=0.0 if matched or criterion else 0.5)
     if linear:
-        stacked = np.column_stack([columns, response])
-        if conjugacy.mixture is None:
-            stacked = np.vstack([stacked, np.column_stack([prior, np.zeros(len(prior))])])
-        stacked = _compress(stacked)
-        # The last row of a triangle is what all the columns together leave.
-        left = stacked[-1, -1] ** 2 if len(stacked) > len(masked) else 0.0
-        if evidence.kind != kinds.CONJUGATE and left <= 1e-22 * evidence.total:
-            evidence = evidence._replace(perfect=kinds.PERFECT)
-        design = Design.of(stacked[:, :-1].T, stacked[:, -1], slab, pull)
-        frame = Frame(
-            np.append(masked, base),
-            lengths,
-            rest_root @ loadings[:, -1],
-            rest_root,
-            problem.n_columns,
-            -np.log(ratio or 1),
-        )
-        rows, offset, n_base = problem.likelihood.take(base[:0]).rows, np.zeros(len(stacked)), 0
+        layout = _linear(problem, data, slab, means, prior[: 0 if conjugacy.mixture else None])
+        layout = replace(layout, reference=prior[:0]) if matched else layout
     else:
+        layout = _iterated(problem, data, slab, means, prior, bool(criterion))
 
-        def padded(array: Floats, value: float = 0.0) -> Floats:
-            return np.concatenate([np.full((*array.shape[:-1], n_base), value), array], axis=-1)
-
-        stacked = np.vstack([np.column_stack([basis, columns]), padded(_compress(prior))])
-        shifts = np.concatenate([np.zeros(n_rows), targets, np.zeros(len(stacked) - len(basis))])
-        design = Design.of(stacked.T, shifts, padded(slab) + FAINT_PRECISION, padded(pull))
-        frame = Frame(
-            np.append(masked, base),
-            lengths,
-            np.zeros(n_base),
-            0 * rest_root,
-            problem.n_columns,
-            -np.log(ratio or 1),
-        )
-        rows, offset = (
-            problem.likelihood.rows,
-            np.append(problem.offset, np.zeros(len(stacked) - n_rows)),
-        )
-        functionals, reference = np.hstack([rest_root, functionals]), padded(reference)
-        costs, squares, uncovered = padded(costs), padded(squares), padded(uncovered, 1.0)
-
-    reference = _compress(reference)
-    first = masked[starts[:-1]]
-    pooled, pool_prior = np.zeros(len(first), bool), np.zeros(1)
-    if problem.pool is not None:
-        pooled, pool_prior = problem.pool.members[first], problem.pool.log_prior
+    n_base, first = len(layout.design.columns) - len(masked), masked[starts[:-1]]
+    pooled = np.zeros(len(first), bool) if problem.pool is None else problem.pool.members[first]
+    # A column that the reference doesn't cover is given a direction of its own there.
+    uncovered = _padded(1.0 * (slab > 0), n_base, 1.0)
+    reference = _compress(_padded(layout.reference, n_base))
     space = Space(
-        design=design,
+        design=layout.design,
         reference=Design.of(reference.T, np.zeros(len(reference)), uncovered, 0 * uncovered),
         evidence=evidence,
-        rows=rows,
-        offset=offset,
+        rows=layout.rows,
+        offset=layout.offset,
         n_base=n_base,
         starts=starts + n_base,
-        costs=costs,
-        squares=squares,
+        costs=_padded(costs, n_base),
+        squares=_padded(slab * means**2, n_base),
         log_odds=np.where(pooled, 0.0, problem.prior_log_odds[first]),
         pooled=pooled,
-        pool_prior=pool_prior,
+        pool_prior=np.zeros(1) if problem.pool is None else problem.pool.log_prior,
         most_units=_most_units(problem, masked[: starts[0]], len(first), most, max_size),
         most_columns=most,
-        functionals=np.ascontiguousarray(functionals),
+        functionals=np.ascontiguousarray(layout.functionals),
     )
-    return space, frame
+    order, log_g = np.append(masked, base), -np.log(ratio or 1)
+    return space, Frame(
+        order, data.lengths, layout.rest, layout.rest_root, problem.n_columns, log_g
+    )
+
+
+def _project(problem: Problem, base: Indices, masked: Indices, precision: Floats) -> _Projected:
+    likelihood, proper = problem.likelihood, base[precision[base] > 0]
+    roots = np.sqrt(likelihood.weights) if likelihood.is_quadratic else np.ones(problem.n_rows)
+    prior_rows = np.sqrt(precision[proper])[:, None] * (proper[:, None] == base)
+    basis, triangle = _factor(np.vstack([(problem.columns[base] * roots).T, prior_rows]))
+    data = (
+        np.column_stack([problem.columns[masked].T, likelihood.y - problem.offset]) * roots[:, None]
+    )
+    targets = np.sqrt(precision[proper]) * problem.slab_mean[proper]
+    data, loadings = _project_out(basis, np.vstack([data, _padded(targets[:, None], len(masked))]))
+    lengths = np.linalg.norm(data[:, :-1], axis=0)
+    lengths[lengths == 0] = 1.0
+    root = solve_triangular(triangle, np.eye(len(base)))
+    rest, functionals = root @ loadings[:, -1], -root @ loadings[:, :-1] / lengths
+    return _Projected(
+        basis, data[:, :-1] / lengths, lengths, data[:, -1], targets, rest, root, functionals
+    )
+
+
+def _prior_rows(zellner: Zellner | None, masked: Indices) -> Floats:
+    if zellner is None:
+        return np.zeros((0, len(masked)))
+    places = np.cumsum(zellner.members)[masked] - 1
+    return zellner.rows[places].T * zellner.members[masked]
+
+
+def _linear(
+    problem: Problem, data: _Projected, slab: Floats, means: Floats, prior: Floats
+) -> _Layout:
+    """One least-squares problem, with the g-prior as further rows, in as few rows as it needs."""
+    prior_rows = np.column_stack([prior, np.zeros(len(prior))])
+    stacked = _compress(np.vstack([np.column_stack([data.columns, data.response]), prior_rows]))
+    design = Design.of(stacked[:, :-1].T, stacked[:, -1], slab, slab * means)
+    no_rows = problem.likelihood.take(np.empty(0, np.intp)).rows
+    return _Layout(
+        design, prior, no_rows, np.zeros(len(stacked)), data.functionals, data.rest, data.rest_root
+    )
+
+
+def _iterated(
+    problem: Problem,
+    data: _Projected,
+    slab: Floats,
+    means: Floats,
+    prior: Floats,
+    is_criterion: bool,
+) -> _Layout:
+    """The rows' weights will change, so the terms outside the mask stay, as the first columns."""
+    n_base, n_rows = len(data.rest), problem.n_rows
+    stacked = np.vstack([np.hstack([data.basis, data.columns]), _padded(_compress(prior), n_base)])
+    shifts, offset = np.zeros((2, len(stacked)))
+    shifts[n_rows : len(data.basis)], offset[:n_rows] = data.prior_targets, problem.offset
+    precision, pull = _padded(slab, n_base) + FAINT_PRECISION, _padded(slab * means, n_base)
+    return _Layout(
+        Design.of(stacked.T, shifts, precision, pull),
+        data.columns if is_criterion else prior,
+        problem.likelihood.rows,
+        offset,
+        np.hstack([data.rest_root, data.functionals]),
+        np.zeros(n_base),
+        np.zeros((n_base, n_base)),
+    )
+
+
+def _padded(array: Array, count: int, value: float = 0.0) -> Floats:
+    """With more entries at the front of its last axis."""
+    return np.concatenate([np.full((*array.shape[:-1], count), value), array], axis=-1)
 
 
 def _order(problem: Problem, outside: Flags) -> tuple[Indices, Indices]:
@@ -202,55 +240,62 @@ def _same_gram(first: Floats, second: Floats) -> bool:
 def _evidence(
     conjugacy: Conjugacy,
     criterion: str | None,
-    linear: bool,
-    squares: float,
+    data: _Projected,
+    n_rows: int,
     degrees: int,
     most: int,
     ratio: float,
 ) -> Evidence:
     """`ratio` is 1 / g at the scales' reference values."""
-    shape, total = degrees / 2 + conjugacy.shape, squares + 2 * conjugacy.scale
-    log_g = log_weights = np.empty(0)
-    if not linear or conjugacy.noise is None:
-        kind = kinds.KNOWN_NOISE
-    elif shape <= 0 or degrees < 1 or total == 0:
+    shape = degrees / 2 + conjugacy.shape
+    total = float(data.response @ data.response) + 2 * conjugacy.scale
+    nothing = np.empty(0)
+    evidence = Evidence(
+        kinds.KNOWN_NOISE,
+        shape,
+        total,
+        float(degrees),
+        0.0,
+        0.5,
+        nothing,
+        nothing,
+        np.empty((0, 0, 3)),
+    )
+    if conjugacy.noise is None:
+        return evidence
+    if shape <= 0 or degrees < 1 or total == 0:
         raise UnsupportedModelError(
             "The terms outside the mask fit the response exactly, so its sigma has no posterior. "
             "See that the response varies, and that there are more rows than such terms."
         )
-    elif criterion:
-        kind = kinds.EMPIRICAL if criterion == "eb-local" else kinds.CRITERION
-    elif (mixture := conjugacy.mixture) is not None:
-        kind, power = kinds.MIXTURE, 2 * mixture.slab_powers[np.abs(mixture.slab_powers).argmax()]
-        # The trapezoid rule is exact to rounding once it resolves the peak.
-        nodes, density = power * mixture.grid - np.log(ratio or 1), mixture.log_density
-        sharpness = max(
-            most / 2,
-            np.abs(np.diff(density[density > density.max() - 1], 2)).max(initial=0)
-            / (nodes[1] - nodes[0]) ** 2,
-            4,
-        )
-        stride = (
-            1
-            if any(mixture.bounded)
-            else max(int(0.8 / np.sqrt(sharpness) / abs(nodes[1] - nodes[0])), 1)
-        )
-        kept = np.flatnonzero(
-            (density > density.max() - 60 - 40 * (nodes > 0) * shape) & (nodes > -25)
-        )[::stride]
-        kept = kept[np.argsort(nodes[kept])]
-        log_g, log_weights = nodes[kept], density[kept] - logsumexp(density[kept])
-    else:
-        kind = kinds.CONJUGATE
-    table = empty_table(shape, most) if kind == kinds.MIXTURE else np.empty((0, 0, 3))
-    return Evidence(
-        kind,
-        float(shape),
-        float(total),
-        float(degrees),
-        0.0,
-        0.0 if criterion else 0.5,
-        log_g,
-        log_weights,
-        table,
+    if not criterion and conjugacy.mixture is None:
+        return evidence._replace(kind=kinds.CONJUGATE)
+
+    # The last row of a triangle is what all the columns together leave.
+    triangle = _compress(np.column_stack([data.columns, data.response]))
+    left = triangle[-1, -1] ** 2 if len(triangle) > len(data.lengths) else 0.0
+    evidence = evidence._replace(
+        perfect=kinds.PERFECT * bool(left + 2 * conjugacy.scale <= 1e-22 * total)
     )
+    if criterion == "eb-local":
+        return evidence._replace(kind=kinds.EMPIRICAL)
+    if conjugacy.mixture is None:
+        return evidence._replace(kind=kinds.CRITERION, shape=n_rows / 2)
+    log_g, log_weights = _nodes(conjugacy.mixture, ratio, most, shape)
+    return evidence._replace(
+        kind=kinds.MIXTURE, log_g=log_g, log_weights=log_weights, table=empty_table(shape, most)
+    )
+
+
+def _nodes(mixture: Scale, ratio: float, most: int, shape: float) -> tuple[Floats, Floats]:
+    """Values of log g and their log weights. The trapezoid rule is exact once it resolves the peak."""
+    nodes = 2 * mixture.slab_power * mixture.grid - np.log(ratio or 1)
+    density, step = mixture.log_density, abs(nodes[1] - nodes[0])
+    of_prior = np.abs(np.diff(density[density > density.max() - 1], 2)).max(initial=0) / step**2
+    stride = (
+        1 if any(mixture.bounded) else max(int(0.8 / np.sqrt(max(most / 2, of_prior, 4)) / step), 1)
+    )
+    # The data can favour a large g by up to this much, and a small one hardly at all.
+    matters = (density > density.max() - 60 - 40 * shape * (nodes > 0)) & (nodes > -25)
+    kept = np.flatnonzero(matters)[::stride][:: 1 if mixture.slab_power > 0 else -1]
+    return nodes[kept], density[kept] - logsumexp(density[kept])

@@ -88,9 +88,7 @@ def draw_effects(
             drawn = squares / rng.chisquare(spare) if evidence.kind == kinds.CRITERION else variance
             return np.log(drawn) / (2 * scale.noise_power)
         if scale is conjugacy.mixture:
-            return (np.log(g) - frame.log_g) / (
-                2 * scale.slab_powers[np.abs(scale.slab_powers).argmax()]
-            )
+            return (np.log(g) - frame.log_g) / (2 * scale.slab_power)
         return scale.draw_prior(len(models), rng)
 
     draw, column = np.nonzero(column_flags(space, frame, models))
