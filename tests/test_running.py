@@ -166,9 +166,10 @@ import pkgutil, sys, types, importlib, importlib.util
 package = types.ModuleType("pymc_sparsevb")
 package.__path__ = importlib.util.find_spec("pymc_sparsevb").submodule_search_locations
 sys.modules["pymc_sparsevb"] = package  # skips __init__, which imports the fitters
-import pymc_sparsevb.selection as selection
-for module in pkgutil.iter_modules(selection.__path__, "pymc_sparsevb.selection."):
-    importlib.import_module(module.name)
+for name in ("families", "possibilistic", "selection"):
+    folder = importlib.import_module(f"pymc_sparsevb.{name}")
+    for module in pkgutil.walk_packages(folder.__path__, f"{folder.__name__}."):
+        importlib.import_module(module.name)
 sys.exit(bool({"pymc", "pytensor", "arviz", "xarray"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

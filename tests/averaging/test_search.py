@@ -1,5 +1,7 @@
 """The tree sampler, the Markov walk, and what a result of fit_bas can be asked."""
 
+from pathlib import Path
+
 import arviz as az
 import numpy as np
 import pymc as pm
@@ -120,6 +122,13 @@ def test_questions_of_a_saved_result(tmp_path):
     assert from_draws["probability"] == pytest.approx(weights.max(), abs=0.03)
     assert np.isnan(from_draws["log_bayes_factor"])
     assert "posterior" not in fit(X, y, 30, draws=0)[0]
+
+
+def test_the_example_of_format_1_still_opens():
+    loaded = az.from_netcdf(Path(__file__).parents[1] / "saved" / "format1_bas.nc")
+    inclusion, weights = average(5, g_prior(*data(30, 5), 30))
+    assert svb.effects(loaded)["pip"].iloc[:5].to_numpy() == pytest.approx(inclusion)
+    assert svb.top_models(loaded, 1)["probability"].item() == pytest.approx(weights.max())
 
 
 def test_columns_that_matter_only_jointly_are_found():
