@@ -63,9 +63,8 @@ def main(path=None, figure=None, draws=2000):
     X, y = growth(path)
     idata = svb.fit_bas(model=linear_model(X, y, g=max(len(y), X.shape[1] ** 2)), random_seed=1)
     print(svb.effects(idata).sort_values("pip", ascending=False).head(12))
-    print(
-        f"\nThe {idata.attrs['n_models']} models found hold {idata.attrs['mass_found']:.0%} of the mass."
-    )
+    count, mass = idata.attrs["n_models"], idata.attrs["mass_found"]
+    print(f"\nThe {count} models found hold {mass:.0%} of the mass.")
     if figure:
         left, right = plt.subplots(1, 2, figsize=(12, 4.5), layout="constrained")[1]
         svb.plot_compare(comparison, ax=left)

@@ -133,10 +133,8 @@ def main(repeats=1000, figure=None, jobs=-1, quick=2000):
         contours[case] = np.array(
             parallel(delayed(contour_at_truth)(case, seed, simulations) for seed in range(repeats))
         )
-        print(
-            f"{case}: covers {np.mean(contours[case] > 0.1):.1%} and {np.mean(contours[case] > 0.05):.1%}",
-            flush=True,
-        )
+        covered = [f"{np.mean(contours[case] > alpha):.1%}" for alpha in (0.1, 0.05)]
+        print(f"{case}: covers {' and '.join(covered)}", flush=True)
     confidence = pd.DataFrame(
         parallel(delayed(false_confidence)(seed) for seed in range(repeats // 2))
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pytensor.graph.traversal import ancestors
 
 PYMC_5 = pm.__version__.startswith("5.")
 
@@ -69,6 +70,16 @@ def stabilise_sigmoid_gradient() -> None:
             allow_multiple_clients=True,
         )
         register_stabilize(rewrite, name="pymc_sparsevb_log1m_sigmoid")
+
+
+def constant_variables(model: pm.Model) -> list[Any]:
+    """The pm.Data that pm.sample would put in constant_data."""
+    observed = {model.rvs_to_values[variable] for variable in model.observed_RVs}
+    if PYMC_5:
+        observed -= set(ancestors(model.basic_RVs + model.deterministics + model.potentials))
+    else:
+        observed = set(ancestors(observed))
+    return [variable for variable in model.data_vars if variable not in observed]
 
 
 def make_result(groups: Mapping[str, xr.Dataset], attrs: Mapping[str, Any]) -> Result:

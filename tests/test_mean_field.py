@@ -127,8 +127,8 @@ def test_the_bound_is_its_monte_carlo_estimate(method, shape):
 @SHAPES
 def test_draws_come_from_the_approximation(shape):
     problem = make_problem(**random_problem(2, *shape))
-    q, size = deque(published_steps(problem), maxlen=1)[0].approximation, 100_000
-    draws = draw_effects(q, size, np.random.default_rng(0))
+    (optimum,), size = deque(published_steps(problem), maxlen=1), 100_000
+    q, draws = optimum.approximation, draw_effects(optimum, problem, size, np.random.default_rng(0))
     effects = np.zeros((size, problem.n_columns))
     effects[draws.draw, draws.column] = draws.effect
     both_in = np.outer(q.inclusion, q.inclusion) + np.diag(q.inclusion * (1 - q.inclusion))

@@ -1,4 +1,4 @@
-"""Run PyPI's sparsevb, which has a logit link or a Gaussian response, in its own environment. See peers.py."""
+"""Run PyPI's sparsevb, for a logit or Gaussian response, in its own environment. See peers.py."""
 
 import sys
 import time

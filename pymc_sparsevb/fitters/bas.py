@@ -10,7 +10,13 @@ import pymc as pm
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning, UnsupportedModelError, quoted
-from pymc_sparsevb.fitters.run import Seed, package_regression, start_run, whole_number
+from pymc_sparsevb.fitters.run import (
+    Seed,
+    check_regression_draws,
+    package_regression,
+    start_run,
+    whole_number,
+)
 from pymc_sparsevb.reading.regression import Regression, read_regression
 from pymc_sparsevb.reading.zellner import read_zellner
 from pymc_sparsevb.results.groups import selection_dataset
@@ -87,7 +93,8 @@ def fit_bas(
                 f"fit_bas takes up to {MOST_COLUMNS} columns, and this model has "
                 f"{problem.n_columns}. Use fit_mfvb."
             )
-        zellner = read_zellner(regression)
+        check_regression_draws(run, regression)
+        problem, zellner = problem.dense(), read_zellner(regression)
         conjugacy = read_conjugacy(problem, zellner, evidence)
         space, frame = build_space(problem, conjugacy, zellner, evidence, max_size)
         plan = Plan(method, n_models, _start(start, regression, space, frame), update_every)

@@ -2,7 +2,9 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import product
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -63,9 +65,7 @@ def cross_validate(
     grid = _grid({} if over is None else over)
     if draws is None:
         draws = 0 if method == "paper" and chains is None else DEFAULT_DRAWS
-    # Imported here so that importing the package loads neither these nor Numba.
-    from joblib import Parallel, delayed
-
+    # Imported here so that importing the package doesn't load Numba.
     from pymc_sparsevb.selection.validation import score_fold, stratified_folds
 
     with start_run(model, draws, chains, random_seed, progressbar, None, cores) as run:
@@ -80,19 +80,18 @@ def cross_validate(
 
         def tasks() -> Iterator[Any]:
             for point in grid:
-                problem = read_regression(run.model, point).problem
+                problem = read_regression(run.model, point).problem.dense()
                 for fold in range(folds):
                     # A fold's random numbers don't depend on what else is in the grid.
                     rng = np.random.Generator(np.random.SFC64([run.seed, fold]))
-                    yield delayed(score_fold)(
-                        problem, fold_of == fold, method, diagonal, n_draws, rng
+                    yield partial(
+                        score_fold, problem, fold_of == fold, method, diagonal, n_draws, rng
                     )
 
         # Small sweeps are mostly Python, so threads would only queue for the interpreter.
-        small = method != "calibrated" and regression.problem.columns.size < SMALL_DESIGN
-        parallel = Parallel(1 if small else run.cores, prefer="threads", return_as="generator")
+        small = method != "calibrated" and prod(regression.problem.columns.shape) < SMALL_DESIGN
         scores = []
-        for score in parallel(tasks()):
+        for score in run.pool.stream(tasks(), serial=small):
             scores.append(score)
             run.report("Cross-validating", len(scores), len(grid) * folds)
 

@@ -11,7 +11,14 @@ import xarray as xr
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning, quoted
 from pymc_sparsevb.fitters.requirements import check_for_method
-from pymc_sparsevb.fitters.run import Seed, package_regression, start_run, walk_attrs, whole_number
+from pymc_sparsevb.fitters.run import (
+    Seed,
+    check_regression_draws,
+    package_regression,
+    start_run,
+    walk_attrs,
+    whole_number,
+)
 from pymc_sparsevb.reading.regression import read_regression
 from pymc_sparsevb.results.diagnostics import effective_sample_size, r_hat
 from pymc_sparsevb.results.groups import selection_dataset
@@ -63,9 +70,13 @@ def sample_gibbs(
     with start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run:
         regression = read_regression(run.model)
         check_for_method(regression, "gibbs")
-        (problem, coordinates), sweeps = prepare(regression.problem), run.draws or DEFAULT_DRAWS
+        check_regression_draws(run, regression)
+        (problem, coordinates), sweeps = (
+            prepare(regression.problem.dense()),
+            run.draws or DEFAULT_DRAWS,
+        )
         fit = sample_chains(
-            problem, coordinates, run.chains, tune, sweeps, run.rng, run.pool, run.report
+            problem, coordinates, run.chains, tune, sweeps, run.rng, run.pool.scatter, run.report
         )
         sweeps = fit.n_draws // run.chains
 

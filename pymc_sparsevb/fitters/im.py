@@ -9,7 +9,7 @@ import pymc as pm
 
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning
-from pymc_sparsevb.fitters.run import Seed, package, start_run, whole_number
+from pymc_sparsevb.fitters.run import Seed, check_draws, package, start_run, whole_number
 from pymc_sparsevb.possibilistic.settings import Settings
 
 
@@ -91,10 +91,15 @@ def fit_im(
     ):
         parametric = read_parametric(run.model, settings)
         space = parametric.space
+        if run.draws:
+            start, rng = space.structure.start[None], np.random.default_rng(0)
+            check_draws(run, {name: space.values(name, start, rng).size for name in run.names})
         subject = Subject(space, None if interest is None else space.select(interest))
         chart = subject.family_chart(settings)
         statistic = subject.statistic(find_peak(parametric.problem, run.rng))
-        solution = solve(statistic, chart, settings, Workshop(run.rng, run.pool.map, run.report))
+        solution = solve(
+            statistic, chart, settings, Workshop(run.rng, run.pool.scatter, run.report)
+        )
         inference = Inference(subject, settings, solution.contour, run.seed)
 
         arrays = {}
@@ -119,7 +124,7 @@ def fit_im(
 
     if not solution.converged:
         warnings.warn(
-            "The deviance's distribution changes too fast for fit_im to interpolate, so the contour "
+            "The deviance's distribution changes too fast to interpolate, so the contour "
             f"has errors of about {attrs['largest_contour_mcse']:.2f}. Raise simulations, or check "
             "the points that matter with contour(..., exact=True).",
             ConvergenceWarning,

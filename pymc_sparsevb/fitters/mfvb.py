@@ -12,10 +12,16 @@ import xarray as xr
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning, quoted
 from pymc_sparsevb.fitters.requirements import check_for_method
-from pymc_sparsevb.fitters.run import Seed, package_regression, start_run, walk_attrs
+from pymc_sparsevb.fitters.run import (
+    Seed,
+    check_regression_draws,
+    package_regression,
+    start_run,
+    walk_attrs,
+)
 from pymc_sparsevb.reading.regression import Regression, read_regression
 from pymc_sparsevb.results.groups import coefficient_dataset, selection_dataset
-from pymc_sparsevb.selection.problem import Report
+from pymc_sparsevb.selection.problem import Marginals, Report
 
 if TYPE_CHECKING:
     from pymc_sparsevb.selection.cavi import Optimum
@@ -82,35 +88,43 @@ def fit_mfvb(
     """
     check_method(method, diagonal)
     # Imported here so that importing the package doesn't load Numba.
-    from pymc_sparsevb.selection.calibration import calibrate
     from pymc_sparsevb.selection.cavi import draw_effects, published_steps
     from pymc_sparsevb.selection.mean_field import mean_field_steps
+    from pymc_sparsevb.selection.screening import (
+        calibrate_screened,
+        can_screen,
+        screened_steps,
+        widen,
+    )
     from pymc_sparsevb.selection.start import prepare
-    from pymc_sparsevb.selection.walker import Position
 
     with start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run:
         regression = read_regression(run.model)
         check_for_method(regression, method)
+        check_regression_draws(run, regression)
         (problem, coordinates), n_draws = prepare(regression.problem), run.chains * run.draws
         if method == "paper":
-            steps = published_steps(problem, diagonal=diagonal)
+            steps = published_steps(problem.dense(), diagonal=diagonal)
+        elif can_screen(problem):
+            steps = screened_steps(problem, coordinates, run.report)
         else:
-            steps = mean_field_steps(problem, coordinates, run.report)
+            steps = mean_field_steps(problem := problem.dense(), coordinates, run.report)
         optimum = _finish(steps, run.report, is_the_answer=method != "calibrated")
+        marginals = widen(problem, optimum)
 
         attrs: dict[str, Any] = {"method": method, "diagonal": int(diagonal)}
         if method == "calibrated":
-            start = Position.near(problem, optimum)
-            fit = calibrate(problem, start, n_draws, run.rng, run.pool.map, run.report)
+            fit = calibrate_screened(problem, optimum, n_draws, run.rng, run.pool.map, run.report)
             effects, converged = fit.draws, fit.finished
             selection = selection_dataset(regression, fit.marginals, fit.errors)
             attrs |= {"corrections": ", ".join(fit.moves), **walk_attrs(fit)}
         else:
             effects = draw_effects(optimum, problem, n_draws, run.rng)
             converged = optimum.converged
-            selection = selection_dataset(regression, optimum.approximation.marginals)
+            selection = selection_dataset(regression, marginals)
             attrs |= {"corrections": "none", "iterations": len(optimum.bounds)}
-        groups = {"selection": selection, "variational": _variational(regression, optimum)}
+        variational = _variational(regression, marginals, optimum)
+        groups = {"selection": selection, "variational": variational}
         result = package_regression(
             run, regression, effects, groups, attrs | {"converged": int(converged)}
         )
@@ -140,9 +154,9 @@ def _finish(steps: Iterator["Optimum"], report: Report, *, is_the_answer: bool) 
     return optimum
 
 
-def _variational(regression: Regression, optimum: "Optimum") -> xr.Dataset:
-    q = optimum.approximation
-    arrays = {"inclusion": q.inclusion, "mean": q.mean, "sd": np.sqrt(q.variance)}
+def _variational(regression: Regression, q: Marginals, optimum: "Optimum") -> xr.Dataset:
+    sd = np.sqrt(q.variance_if_included)
+    arrays = {"inclusion": q.inclusion, "mean": q.mean_if_included, "sd": sd}
     dataset = coefficient_dataset(
         regression, {name: a[: len(regression.labels)] for name, a in arrays.items()}
     )

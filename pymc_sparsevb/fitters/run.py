@@ -3,26 +3,24 @@
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
-from threadpoolctl import ThreadpoolController
 
 from pymc_sparsevb.arrays import Array
 from pymc_sparsevb.compat import Result, make_result
 from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.fitters.progress import progress_bar
+from pymc_sparsevb.pool import Pool, open_pool
 from pymc_sparsevb.reading.regression import Regression
 from pymc_sparsevb.results.groups import FORMAT_VERSION, data_groups, model_dataset
-from pymc_sparsevb.results.posterior import posterior_arrays
+from pymc_sparsevb.results.posterior import draw_sizes, posterior_arrays
 from pymc_sparsevb.selection.problem import Draws, Report
 from pymc_sparsevb.version import __version__
 
@@ -30,6 +28,7 @@ if TYPE_CHECKING:
     from pymc_sparsevb.selection.estimates import WalkFit
 
 Seed = int | Sequence[int] | np.random.Generator | np.random.RandomState | None
+MOST_DRAW_BYTES = 2 * 2**30
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,7 @@ class Run:
     names: list[str]
     seed: int
     rng: np.random.Generator
-    cores: int
-    pool: Executor
+    pool: Pool
     report: Report
     started: float
 
@@ -67,26 +65,39 @@ def start_run(
     seed = as_integer(random_seed)
     # Most of a large result is prior draws, and SFC64 makes them fastest.
     rng = np.random.Generator(np.random.SFC64(seed))
-    with workers(cores, progressbar) as (cores, pool, report):
-        yield Run(model, chains, draws, names, seed, rng, cores, pool, report, started)
+    with workers(cores, progressbar) as (pool, report):
+        yield Run(model, chains, draws, names, seed, rng, pool, report, started)
 
 
 @contextmanager
-def workers(cores: int | None, progressbar: bool) -> Iterator[tuple[int, Executor, Report]]:
+def workers(cores: int | None, progressbar: bool) -> Iterator[tuple[Pool, Report]]:
     cores = whole_number("cores", min(os.cpu_count() or 1, 4) if cores is None else cores, least=1)
-    # One BLAS thread is faster at these sizes, and gives the same numbers for any `cores`.
-    with (
-        _thread_pools().limit(limits=1, user_api="blas"),
-        ThreadPoolExecutor(cores) as pool,
-        progress_bar(bool(progressbar)) as report,
-    ):
-        yield cores, pool, report
+    with open_pool(cores) as pool, progress_bar(bool(progressbar)) as report:
+        yield pool, report
 
 
 def whole_number(name: str, value: object, *, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, but it is {value!r}.")
     return int(value)
+
+
+def check_draws(run: Run, sizes: Mapping[str, int]) -> None:
+    """`sizes` has the number of entries in one draw of each stored variable."""
+    each = 8 * run.chains * sum(sizes.values())
+    if each * run.draws > MOST_DRAW_BYTES:
+        largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
+        raise ValueError(
+            f"{run.chains * run.draws:,} draws would take {each * run.draws / 2**30:.1f} GiB, and "
+            f"the limit is {MOST_DRAW_BYTES / 2**30:g} GiB. Pass draws={MOST_DRAW_BYTES // each} "
+            "or fewer (draws=0 still gives the summaries), or leave the largest variables, "
+            f"{quoted(largest)}, out of var_names=."
+        )
+
+
+def check_regression_draws(run: Run, regression: Regression) -> None:
+    if run.draws:
+        check_draws(run, draw_sizes(regression, run.names))
 
 
 def package_regression(
@@ -98,7 +109,7 @@ def package_regression(
 ) -> Result:
     arrays, shape = {}, (run.chains, run.draws)
     if run.draws:
-        arrays = posterior_arrays(regression, effects, run.names, shape, run.rng, run.pool)
+        arrays = posterior_arrays(regression, effects, run.names, shape, run.rng, run.pool.map)
     observations = {regression.graph.response_name: regression.observations}
     return package(run, arrays, observations, groups, attrs)
 
@@ -159,9 +170,3 @@ def as_integer(seed: Seed) -> int:
         raise ValueError(
             f"random_seed must be a non-negative integer or a NumPy Generator, not {seed!r}."
         ) from None
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    """Finding the loaded libraries takes longer than a small fit, so it is done once."""
-    return ThreadpoolController()

@@ -41,9 +41,9 @@ def GPrior(name: str, X: Any, gamma: Any, sigma: Any, g: Any, dims: Any = None) 
     sigma
         The standard deviation of the noise, or 1 for a response that has none.
     g
-        A number, which the prior keeps as it does X, or ``"hyper-g"``, ``"hyper-g/n"`` or ``"zellner-siow"``. Those add a variable
-        named like ``beta_g``, with density proportional to (1 + g)^(-3/2), to (1 + g/n)^(-3/2),
-        or inverse gamma(1/2, n/2).
+        A number, which the prior keeps as it does X, or ``"hyper-g"``, ``"hyper-g/n"`` or
+        ``"zellner-siow"``. Those add a variable named like ``beta_g``, with density proportional
+        to (1 + g)^(-3/2), to (1 + g/n)^(-3/2), or inverse gamma(1/2, n/2).
     """
     design = _constant(X, "X")
     if design.ndim != 2 or not np.isfinite(design).all():

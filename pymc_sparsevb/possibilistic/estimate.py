@@ -62,7 +62,7 @@ class Peak:
         return points
 
     def objective(self, data: Data) -> Objective:
-        """Beyond a limit, where the density may be mere rounding error, it goes on as a parabola."""
+        """Beyond a limit, where the density may be rounding error, it goes on as a parabola."""
         inner, lower, upper = self.problem.objective(data), self.estimate.lower, self.estimate.upper
 
         def limited(points: Floats, rows: Indices) -> tuple[Floats, Floats]:
@@ -94,6 +94,11 @@ def find_peak(problem: Problem, rng: np.random.Generator) -> Peak:
         # Far starts look for other peaks, once the near one has given the scale.
         explore = attempt in (0, 2) and not problem.likelihood.traits.unimodal
         points = peak.within_limits(_climb(peak, FAR_STARTS * explore, rng).points)
+        if (points[0] >= peak.estimate.upper).any():
+            # A scale that grows this fast hides what the climb did to the other coordinates.
+            points = np.vstack(
+                [points, np.where(problem.transformed, points[0], peak.estimate.point)]
+            )
         values = problem.value(points, peak.data)
         # Of equal peaks the nearest stays, which also keeps an estimate off a plateau's far end.
         best = int(values.argmax()) if values.max() > values[0] + 10 * CLIMB_TOLERANCE else 0
@@ -161,7 +166,7 @@ def _feasible_start(problem: Problem, rng: np.random.Generator) -> Floats:
     data = problem.likelihood.summarise(problem.likelihood.observed)
     objective = problem.objective(data)
     shape = (500, problem.dimension)
-    sizes = np.where(problem.transformed, 5.0, 10.0 ** rng.integers(-3, 8, shape))
+    sizes = np.where(problem.transformed, 5.0, 10.0 ** rng.integers(-3, 14, shape))
     offsets = sizes * rng.standard_normal(shape)
     offsets[::2] = np.abs(offsets[::2])
     for starts in (problem.start[None], problem.start + offsets):
@@ -310,9 +315,10 @@ def _separation(peak: Peak, held: Flags) -> Floats:
         peak.height - problem.value((point + 6 * escape)[None], peak.data)[0] > 1
         and problem.transformed[escape != 0].any()
     ):
+        names = quoted(dict.fromkeys(np.array(problem.names)[escape != 0].tolist()))
         raise UnsupportedModelError(
-            f"The estimate of {quoted(dict.fromkeys(np.array(problem.names)[escape != 0].tolist()))} "
-            "is on a bound that its transform doesn't reach in a straight line, so fit_im can't map "
-            "the contour around it. Declare it entry by entry, as increments with pm.HalfFlat."
+            f"The estimate of {names} is on a bound that its transform doesn't reach in a straight "
+            "line, so fit_im can't map the contour around it. Declare it entry by entry, as "
+            "increments with pm.HalfFlat."
         )
     return escape

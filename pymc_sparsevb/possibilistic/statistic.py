@@ -38,7 +38,7 @@ class Statistic:
     interest: Quantity | None = None
     restarts: int = 0
     # From a profile's best nuisance values to the least favourable of the plausible ones.
-    # It is None where a trial showed no sign that those matter. The truths are `side` times it away.
+    # None where a trial showed no sign that those matter. The truths are `side` times it away.
     shift: Floats | None = None
     side: int = 0
 

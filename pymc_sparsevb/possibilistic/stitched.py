@@ -138,7 +138,10 @@ def _anchors(contour: Stitched, count: int, rng: np.random.Generator) -> Floats:
         directions[::3] = (
             inward + rng.uniform(0.1, 1, (len(directions[::3]), 1)) ** 2 * directions[::3]
         )
-    lengths = cross(contour.radius, statistic.centre, directions, radius_of(levels, dimension))
+    # On a plateau nearly every deviance is 0, so a first surface would keep all anchors there.
+    on_plateau = statistic.interest is not None and statistic.peak.estimate.unattained.any()
+    radius = Stitched(statistic).radius if on_plateau else contour.radius
+    lengths = cross(radius, statistic.centre, directions, radius_of(levels, dimension))
     # Where the contour never falls so low, any distance will do.
     lengths = np.where(np.isfinite(lengths), lengths, rng.exponential(2.0, count))
     return statistic.centre + lengths[:, None] * directions

@@ -35,6 +35,9 @@ class Surface:
     def radius(self, root_deviances: Floats, places: Floats) -> Floats:
         """The root of the chi-square value that is as improbable as each root deviance."""
         radii = np.sqrt(chdtri(self.anchors.shape[1], self.levels))
+        # Beyond the anchors a Gaussian process can swing anywhere, so it stays as it was there.
+        reach = np.linalg.norm(self.anchors, axis=1).max() + 1e-9
+        places = places / np.maximum(np.linalg.norm(places, axis=1, keepdims=True) / reach, 1)
         quantiles = self.baseline + _kernel(places, self.anchors, self.length) @ self.weights
         quantiles = np.maximum.accumulate(np.maximum(quantiles, 0), axis=1) + 1e-6 * radii
         rows = np.arange(len(places))

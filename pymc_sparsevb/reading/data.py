@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors
+from scipy.sparse import csr_array, issparse
 
 from pymc_sparsevb.arrays import Array
 from pymc_sparsevb.errors import quoted
@@ -39,7 +40,13 @@ def find_data(graph: ModelGraph, name: str) -> SharedVariable:
 
 
 def known_data(variable: SharedVariable, value: Any) -> Known:
-    name, current = variable.name, np.asarray(variable.get_value(borrow=True))
+    name, current = variable.name, variable.get_value(borrow=True)
+    if issparse(current):
+        matrix = csr_array(value if issparse(value) else np.asarray(value, float))
+        if not np.isfinite(matrix.data).all():
+            raise ValueError(f"The values for {name!r} aren't all finite. Drop or impute those.")
+        return known(matrix)
+    value, current = value.toarray() if issparse(value) else value, np.asarray(current)
     try:
         array: Array = np.ma.filled(np.ma.asarray(value, float), np.nan)
     except (TypeError, ValueError) as error:

@@ -6,8 +6,18 @@ from functools import cached_property
 import numpy as np
 
 from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
+from pymc_sparsevb.columns import Matrix, pick, stack
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
-from pymc_sparsevb.reading.forms import ABSENT, PER_VARIABLE, Form, Terms, centre_code, product
+from pymc_sparsevb.reading.forms import (
+    ABSENT,
+    PER_VARIABLE,
+    Factor,
+    Form,
+    Terms,
+    as_matrix,
+    centre_code,
+    product,
+)
 from pymc_sparsevb.reading.priors import Priors, locate
 
 ADVICE = "Give each coefficient at most one indicator of its own, as in X @ (gamma * beta)."
@@ -24,7 +34,7 @@ class Design:
     indicator ABSENT. So has a `silenced` one, which is multiplied by zero.
     """
 
-    columns: Floats
+    columns: Matrix
     offset: Floats
     indicator: Indices
     slab: Indices
@@ -44,10 +54,13 @@ class _Table:
     indicator: Indices
     slab: Indices
     scale: Floats
-    columns: Floats
+    columns: Matrix
 
     def take(self, chosen: Array | slice) -> "_Table":
-        return _Table(*(array[chosen] for array in vars(self).values()))
+        return _Table(*(pick(array, chosen) for array in vars(self).values()))
+
+    def dense(self) -> "_Table":
+        return replace(self, columns=self.columns[:])
 
 
 def read_design(predictor: Form, priors: Priors) -> Design:
@@ -55,12 +68,11 @@ def read_design(predictor: Form, priors: Priors) -> Design:
     tables = [_tabulate(part, n_rows) for part in predictor.parts]
     # With the masked terms first, the usual model's design is copied once and never reordered.
     tables.sort(key=lambda table: (table.slab < 0).all() * 2 + (table.indicator < 0).all())
-    n_terms = sum(len(table.slab) for table in tables)
     table = _Table(
         np.concatenate([table.indicator for table in tables]),
         np.concatenate([table.slab for table in tables]),
         np.concatenate([table.scale for table in tables]),
-        np.concatenate([table.columns for table in tables], out=np.empty((n_terms, n_rows))),
+        stack([table.columns for table in tables]),
     )
     table = _merge_repeats(table)
     table, spikes = _split_spikes(table, priors)
@@ -77,7 +89,8 @@ def read_design(predictor: Form, priors: Priors) -> Design:
         [main.scale + spikes[main.slab], np.where(centred, main.scale, spikes[main.slab])]
     )
     main = replace(main, indicator=switches[order])
-    offset, shift = _fold_constants(main, scale[1] != 0, table.take(table.slab < 0), priors)
+    constants = table.take(table.slab < 0).dense()
+    offset, shift = _fold_constants(main, scale[1] != 0, constants, priors)
     # Undo the rounding of sqrt(2) inside the link, so that beta is its own effect.
     scale = np.where(np.abs(np.abs(scale) - 1) < 1e-7, np.sign(scale), scale)
     # A coefficient that is multiplied by zero is never in, and its indicator sees no data.
@@ -117,18 +130,22 @@ def _tabulate(terms: Terms, n_rows: int) -> _Table:
     # One row can't show what differs between rows, so there the array with most axes is the data.
     data_rank = max([1, *(factor.rank for factor in terms.factors)]) if n_rows == 1 else np.inf
     same_variables = len(terms.indicator) == len(terms.slab) == 1
-    data: list[Array] = []
+    data: list[Factor] = []
     scales = [np.ones((1, terms.count))]
     for factor in terms.factors:
         if same_variables:
             is_scale = len(factor.values) == 1 and factor.rank < data_rank
         else:
             is_scale = factor.values.size == 1 or factor.rank == PER_VARIABLE
-        (scales if is_scale else data).append(factor.values)
-    values, scale = product(data), product(scales)
+        if is_scale and factor.sparse is None:
+            scales.append(factor.values)
+        else:
+            data.append(factor)
+    scale = product(scales)
     if len(terms.alive) > 1 or not same_variables:
-        values = np.where(terms.alive, values, 0.0)
-    values = np.broadcast_to(values, (n_rows, terms.count))
+        values = np.where(terms.alive, product(factor.dense for factor in data), 0.0)
+        data = [Factor(values, 2)]
+    values = as_matrix(data, (n_rows, terms.count))
 
     if same_variables:
         row = (terms.indicator[0], terms.slab[0], scale[0], terms.alive.any(axis=0))
@@ -155,6 +172,7 @@ def _merge_repeats(table: _Table) -> _Table:
     variable = np.flatnonzero(table.slab >= 0)
     if len(np.unique(table.slab[variable])) == len(variable):
         return table
+    table = table.dense()
     # The first term sets the effect's scale, so it should be the design and not, say, its mean.
     table = table.take(np.argsort((table.columns == 1).all(axis=1), kind="stable"))
     first, which = _distinct(table.indicator, table.slab)
@@ -195,7 +213,8 @@ def _check_pairing(table: _Table, spikes: Floats, priors: Priors) -> None:
         raise UnsupportedModelError(
             f"An entry of {locate(priors.slabs, slab).name!r} is not simply switched off by a 0 in "
             f"{quoted(sorted(masks))}: it has several indicators, or an effect only when its "
-            f"indicator is 0. {ADVICE}"
+            f"indicator is 0. {ADVICE} For a mixture, write one variable: "
+            "pm.Normal(name, 0, pt.switch(gamma, slab_sd, spike_sd))."
         )
 
 

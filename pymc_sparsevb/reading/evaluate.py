@@ -17,6 +17,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.utils import import_func_from_string
 
 from pymc_sparsevb.arrays import Array
+from pymc_sparsevb.columns import LARGE_DESIGN, times
 from pymc_sparsevb.compat import IDENTITY_OPS
 
 Values = dict[Variable, Any]
@@ -66,11 +67,25 @@ def run_node(node: Apply, inputs: list[Any]) -> list[Any]:
         return [shuffle(np.asarray(inputs[0]), op.new_order)]
     if type(op).__name__ == "IfElse":
         return inputs[1 : 1 + op.n_outs] if inputs[0] else inputs[1 + op.n_outs :]
+    if is_product(op) and sum(map(_is_compact, inputs)) == 1 and max(map(np.ndim, inputs)) == 2:
+        left, right = inputs
+        return [times(left, right) if _is_compact(left) else times(right.T, left.T).T]
     if isinstance(op, Blockwise):
         return _run_blockwise(node, inputs)
     storage: list[list[Any]] = [[None] for _ in node.outputs]
     op.perform(node, inputs, storage)
     return [cell[0] for cell in storage]
+
+
+def is_product(op: Any) -> bool:
+    """Of matrices, dense or sparse."""
+    return type(getattr(op, "core_op", op)).__name__ in ("Dot", "StructuredDot")
+
+
+def _is_compact(matrix: Any) -> bool:
+    """Whether NumPy's own product would widen a large matrix whole."""
+    is_matrix = isinstance(matrix, np.ndarray) and matrix.ndim == 2
+    return is_matrix and matrix.size > LARGE_DESIGN and matrix.dtype != float
 
 
 def _run_blockwise(node: Apply, inputs: list[Any]) -> list[Any]:

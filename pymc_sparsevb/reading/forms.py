@@ -5,14 +5,17 @@ one of each. Weights are kept as products of unexpanded factors, so the design m
 through without a copy and can be told from the constants that multiply it.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from math import prod
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from pymc_sparsevb.arrays import Array, Floats
+from pymc_sparsevb.columns import Matrix, times
 
 ABSENT = -1
 PER_VARIABLE = -1
@@ -28,10 +31,18 @@ class Factor:
     """`rank` is the number of axes that the array had when the user supplied it.
 
     It is PER_VARIABLE for a factor that had one value for each slab before indexing repeated them.
+    With a `sparse` matrix, `values` are numbers of its rows, which lie along the last axis.
     """
 
     values: Array
     rank: int
+    sparse: csr_array | None = None
+
+    @property
+    def dense(self) -> Array:
+        if self.sparse is None:
+            return self.values
+        return self.sparse[self.values.ravel()].toarray().reshape(*self.values.shape[:-1], -1)
 
 
 @dataclass(frozen=True)
@@ -56,11 +67,11 @@ class Terms:
 
     @property
     def weights(self) -> Floats:
-        weights = product(factor.values for factor in self.factors)
-        return np.where(self.alive, weights, 0.0)
+        weights = product(factor.dense for factor in self.factors)
+        return np.where(self.alive, weights, np.float64(0))
 
     def map(self, function: Callable[[Array], Array]) -> "Terms":
-        factors = tuple(Factor(function(f.values), f.rank) for f in self.factors)
+        factors = tuple(Factor(function(f.values), f.rank, f.sparse) for f in self.factors)
         return Terms(function(self.indicator), function(self.slab), function(self.alive), factors)
 
 
@@ -75,7 +86,23 @@ class Form:
 
 def product(arrays: Iterable[Array]) -> Array:
     arrays = list(arrays)
-    return reduce(np.multiply, sorted(arrays, key=np.size)) if arrays else np.ones(())
+    multiply = partial(np.multiply, dtype=float)  # the data keep their own number types
+    return reduce(multiply, sorted(arrays, key=np.size)) if arrays else np.ones(())
+
+
+def as_matrix(factors: Sequence[Factor], shape: tuple[int, ...]) -> Matrix:
+    """Their product, with a row for each entry and the terms along it. One factor isn't copied."""
+    sparse = [factor for factor in factors if factor.sparse is not None]
+    others = [factor.values for factor in factors if factor.sparse is None]
+    if len(sparse) != 1 or any(values.shape[-1] > 1 for values in others):
+        values = product(factor.dense for factor in factors)
+        return np.broadcast_to(values, shape).reshape(-1, shape[-1])
+    matrix: Matrix = sparse[0].sparse
+    rows, weights = (
+        np.broadcast_to(a, (*shape[:-1], 1)).ravel() for a in (sparse[0].values, product(others))
+    )
+    matrix = matrix if np.array_equal(rows, np.arange(matrix.shape[0])) else matrix[rows]
+    return csr_array(matrix * weights[:, None]) if others else matrix
 
 
 def centre_code(slab: Array) -> Array:
@@ -108,6 +135,27 @@ def constant(values: Array) -> Form:
 def add(left: Form, right: Form) -> Form:
     shape = np.broadcast_shapes(left.shape, right.shape)
     return Form(shape, _as_centre(left, right, shape) + _as_centre(right, left, shape))
+
+
+def sparse_product(matrix: Matrix, form: Form) -> Form:
+    """matrix @ form, for a form with one or two axes."""
+    if matrix.shape[1] != form.shape[0]:
+        raise ValueError(f"can't multiply matrices of shapes {matrix.shape} and {form.shape}")
+    if any(part.count > 1 for part in form.parts):
+        raise NotAffineError
+    rows = Factor(
+        np.arange(matrix.shape[0]).reshape(-1, *[1] * len(form.shape)), 2, csr_array(matrix)
+    )
+    parts = (part.map(lambda array: array.swapaxes(0, -1)) for part in form.parts)
+    return Form(
+        (matrix.shape[0], *form.shape[1:]),
+        tuple(
+            replace(
+                part, alive=part.alive & np.ones(form.shape[0], bool), factors=(rows, *part.factors)
+            )
+            for part in parts
+        ),
+    )
 
 
 def _as_centre(form: Form, other: Form, shape: tuple[int, ...]) -> tuple[Terms, ...]:
@@ -220,13 +268,15 @@ def total(form: Form, axes: Sequence[int]) -> Form:
 
 
 def _sum_axis(terms: Terms, axis: int, length: int) -> Terms:
+    if length > 1:
+        terms = replace(terms, factors=tuple(Factor(f.dense, f.rank) for f in terms.factors))
     if terms.count > 1 and length > 1:
         terms = _without_zeros(terms, axis)
     terms = terms.map(lambda array: np.moveaxis(array, axis, -2))
     count = terms.count
     if length > 1 and terms.indicator.shape[-2] == terms.slab.shape[-2] == 1:
         # The same variables all along the axis: only their weights need adding up.
-        arrays = [np.ones((length, 1)), terms.alive.astype(float), *terms.arrays[3:]]
+        arrays = [np.ones((length, 1)), *(np.asarray(a, float) for a in terms.arrays[2:])]
         weights = np.einsum(",".join(["...kt"] * len(arrays)) + "->...t", *arrays, optimize=True)
         indicator, slab = terms.indicator[..., 0, :], terms.slab[..., 0, :]
         return Terms(indicator, slab, np.ones_like(slab, bool), (Factor(weights, 2),))
@@ -291,14 +341,18 @@ def values_at(form: Form, indicators: Array, slabs: Floats) -> Floats:
             for points, index in ((indicators, part.indicator), (slabs, part.slab))
             if index.max() >= 0
         )
-        weights = part.weights
         if (
-            weights.shape[-1] > 1
-            and variables.shape[-1:] == weights.shape[-1:]
+            variables.shape[-1:] == (part.count,) != (1,)
             and variables.size == len(slabs) * part.count
         ):
             # Every entry sums the same variables, as in X @ effects: one matrix product.
-            result += np.tensordot(variables.reshape(len(slabs), -1), weights, axes=(1, -1))
+            factors = [Factor(part.alive, 0), *part.factors]
+            shared = [f.sparse is None and f.values.size == f.values.shape[-1] for f in factors]
+            scales = product(f.values.ravel() for f in itertools.compress(factors, shared))
+            data = [f for f, is_shared in zip(factors, shared, strict=True) if not is_shared]
+            matrix = as_matrix(data, (*form.shape, part.count))
+            effects = variables.reshape(len(slabs), -1) * scales
+            result += times(matrix, effects.T).T.reshape(result.shape)
         else:
-            result += (variables * weights).sum(axis=-1)
+            result += (variables * part.weights).sum(axis=-1)
     return result

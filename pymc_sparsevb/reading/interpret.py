@@ -13,11 +13,19 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
+from scipy.sparse import issparse
 
 from pymc_sparsevb.arrays import Array
 from pymc_sparsevb.compat import ASSIGNING_OPS, REARRANGING_OPS, join_arguments
 from pymc_sparsevb.reading import forms
-from pymc_sparsevb.reading.evaluate import Values, propagate, run_elementwise, run_node, shuffle
+from pymc_sparsevb.reading.evaluate import (
+    Values,
+    is_product,
+    propagate,
+    run_elementwise,
+    run_node,
+    shuffle,
+)
 from pymc_sparsevb.reading.forms import Factor, Form, NotAffineError
 
 
@@ -141,7 +149,7 @@ def _fold(node: Apply, inputs: list[Known]) -> list[Known]:
 
 
 def _is_diagonal(matrix: Array) -> bool:
-    square = matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1] > 1
+    square = not issparse(matrix) and matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1] > 1
     return square and np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal())
 
 
@@ -162,8 +170,7 @@ def _form(value: Value) -> Form:
     if isinstance(value, Form):
         return value
     if isinstance(value, Known) and value.factors:
-        factors = (Factor(np.asarray(f.values, float), f.rank) for f in value.factors)
-        return forms.monomial(value.shape, factors=factors)
+        return forms.monomial(value.shape, factors=value.factors)
     raise NotAffineError
 
 
@@ -249,6 +256,11 @@ def _structural(node: Apply, inputs: list[Any]) -> list[Value]:
     if isinstance(op, DimShuffle) and isinstance(first, Form):
         shape = shuffle(np.broadcast_to(0, first.shape), op.new_order).shape
         return [first.map(lambda array: shuffle(array, op.new_order, trailing=1), shape)]
+    is_lookup = list(map(type, inputs)) == [Known, Form] and len(first.shape) == 1
+    if is_lookup and name.startswith("AdvancedSubtensor"):
+        # As in sigmas[gamma].
+        which, *indices = forms.two_values(inputs[1])
+        return [forms.from_two_values(which, *first.array[np.array(indices, np.intp)])]
     if isinstance(op, DimShuffle) or name in REARRANGING_OPS:
         moved = run_node(node, [positions_of(first), *_arrays(inputs[1:])])
         return [rearrange(first, np.asarray(positions, np.intp)) for positions in moved]
@@ -257,6 +269,8 @@ def _structural(node: Apply, inputs: list[Any]) -> list[Value]:
         return [_assign(lambda *pair: run_node(node, [*pair, *indices])[0], first, inputs[1])]
     if isinstance(op, Sum):
         return [forms.total(_form(first), range(len(first.shape)) if op.axis is None else op.axis)]
+    if is_product(op) and any(issparse(getattr(value, "array", None)) for value in inputs):
+        return [_sparse_product(*inputs)]
     if isinstance(getattr(op, "core_op", op), Dot):
         return [_matrix_product(*map(_form, inputs))]
     if isinstance(op, MakeVector):
@@ -280,6 +294,16 @@ def _matrix_product(left: Form, right: Form) -> Form:
         lambda array: array[..., None, :, :, :], (*right.shape[:-2], 1, *right.shape[-2:])
     )
     return forms.total(forms.multiply(left, right), [-2])
+
+
+def _sparse_product(left: Any, right: Any) -> Form:
+    if isinstance(left, Known):
+        return forms.sparse_product(left.array, _form(right))
+    return _transpose(forms.sparse_product(right.array.T, _transpose(_form(left))))
+
+
+def _transpose(form: Form) -> Form:
+    return form.map(lambda array: array.swapaxes(0, -2), form.shape[::-1])
 
 
 def _join(axis: int, pieces: Sequence[Any]) -> Form:

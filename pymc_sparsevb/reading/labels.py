@@ -1,5 +1,6 @@
 """Name the coefficients as the user would."""
 
+from itertools import product
 from math import prod
 from typing import cast
 
@@ -8,7 +9,7 @@ import pymc as pm
 
 from pymc_sparsevb.errors import entry_label
 from pymc_sparsevb.reading.design import Design
-from pymc_sparsevb.reading.priors import FreeVariable, Priors, locate
+from pymc_sparsevb.reading.priors import FreeVariable, Priors
 
 Label = str | int | float
 
@@ -20,13 +21,14 @@ def label_coefficients(model: pm.Model, priors: Priors, design: Design) -> list[
     # A group's label would fit only its first column.
     for indicator in np.flatnonzero(np.bincount(design.indicator + 1)[1:] > 1):
         of_indicators[indicator] = None
+    names = [name for variable in priors.slabs for name in _entry_names(model, variable)]
     labels: list[Label] = []
     taken: set[Label | None] = {None}
     for slab, indicator in zip(design.slab.tolist(), design.indicator.tolist(), strict=True):
         label = of_indicators[indicator] if of_slabs[slab] is None else of_slabs[slab]
         # Where two variables share a coordinate, the masked one comes first and keeps it.
         if label is None or label in taken:
-            label = _entry_name(model, locate(priors.slabs, slab), slab)
+            label = names[slab]
         while label in taken:  # a column that is named like a variable
             label = f"{label}'"
         labels.append(label)
@@ -49,10 +51,10 @@ def _coordinates(model: pm.Model, variables: list[FreeVariable]) -> list[Label |
     return coordinates
 
 
-def _entry_name(model: pm.Model, variable: FreeVariable, number: int) -> str:
-    place = np.unravel_index(number - variable.start, variable.shape)
-    axes = zip(_axis_labels(model, variable), place, strict=True)
-    return entry_label(variable.name, [axis[k] if axis else k for axis, k in axes])
+def _entry_names(model: pm.Model, variable: FreeVariable) -> list[str]:
+    axes = zip(_axis_labels(model, variable), variable.shape, strict=True)
+    places = product(*(axis or range(length) for axis, length in axes))
+    return [entry_label(variable.name, place) for place in places]
 
 
 def _plain(coordinate: object) -> Label:

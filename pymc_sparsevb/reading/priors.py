@@ -152,7 +152,11 @@ def _read_parameters(
         _require(np.isfinite(table[:2]), table[:2], f"The mean of {name!r} must be finite")
         positive = (table[2:4] > 1e-100) & (table[2:4] < 1e100)
         _require(
-            positive, table[2:4], f"The scale of {name!r} must be positive, from 1e-100 to 1e100"
+            positive,
+            table[2:4],
+            f"The scale of {name!r} must be positive, from 1e-100 to 1e100",
+            " For a spike at zero write gamma * beta, and for an unknown scale use a "
+            "positive prior such as pm.HalfNormal.",
         )
         return "slab", table
     if (table[:-1] != 1).any():
@@ -212,6 +216,6 @@ def _independent_sds(name: str, covariance: Floats) -> Floats:
     return np.sqrt(np.maximum(variances, 0.0))
 
 
-def _require(valid: Array, values: Floats, demand: str) -> None:
+def _require(valid: Array, values: Floats, demand: str, advice: str = "") -> None:
     if not valid.all():
-        raise ValueError(f"{demand}, but it is {values[~valid].flat[0]:g}.")
+        raise ValueError(f"{demand}, but it is {values[~valid].flat[0]:g}.{advice}")

@@ -9,6 +9,7 @@ import pymc as pm
 from pytensor.graph.traversal import ancestors
 
 from pymc_sparsevb.arrays import Array, Floats, Indices
+from pymc_sparsevb.columns import squared_norms
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.reading.conditional import Conditional, check_against_graph, read_conditional
 from pymc_sparsevb.reading.data import replace_data
@@ -128,7 +129,7 @@ def _make_problem(read: Conditional) -> Problem:
     inclusion = np.where(design.silenced, 0.0, np.append(priors.probability, 1.0)[design.indicator])
     mean, sd = read.effect_priors
     return Problem(
-        columns=np.vstack([design.columns, design.columns[spiked]])
+        columns=design.columns[np.r_[: len(design.slab), spiked]]
         if len(spiked)
         else design.columns,
         offset=design.offset,
@@ -147,7 +148,7 @@ def _check_finite(problem: Problem, labels: list[Label]) -> None:
         column = int(usable.argmin())
         row = np.abs(problem.columns[column]).argmax()
         raise ValueError(
-            f"Column {labels[column]!r} of the design is {problem.columns[column, row]} in row "
+            f"Column {labels[column]!r} of the design is {problem.columns[column][row]} in row "
             f"{row}, and is multiplied by an effect with prior sd "
             f"{np.sqrt(problem.slab_variance[column])}. Both must be finite: drop or impute "
             "missing values, and don't divide a constant column by its sd."
@@ -167,15 +168,17 @@ def _read_powers(name: str, base: Conditional, probes: list[Conditional]) -> Pow
             logs = [np.where(new == old, 0.0, np.log(new / old)).ravel() for new, old in pairs]
         return np.concatenate(logs) / coordinate
 
+    def summarise(design: Design) -> list[Floats]:
+        weights = np.linspace(1, 2, len(design.offset))
+        return [design.shift, design.offset, squared_norms(design.columns, weights)]
+
     def keeps_the_rest(probe: Conditional) -> bool:
         pairs = [
             (probe.priors.mean, base.priors.mean),
             (probe.priors.probability, base.priors.probability),
         ]
-        pairs += [
-            (getattr(probe.design, n), getattr(base.design, n))
-            for n in ("shift", "offset", "columns")
-        ]
+        if probe.design is not base.design:
+            pairs += zip(summarise(probe.design), summarise(base.design), strict=True)
         return all(a is b or (a.shape == b.shape and np.allclose(a, b, 1e-9, 0)) for a, b in pairs)
 
     if all(map(keeps_the_rest, probes)):

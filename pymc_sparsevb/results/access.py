@@ -105,28 +105,38 @@ def in_order(posterior: xr.Dataset, dim: Hashable, labels: Sequence[object]) -> 
     return posterior
 
 
+def inclusion_draws(layout: xr.Dataset, posterior: xr.Dataset, columns: Flags | slice) -> Flags:
+    """Whether each column is in; one row for each draw of each chain."""
+    posterior, layout = _aligned(layout, posterior), layout.isel(coefficient=columns)
+    return (_collect(layout, posterior, "indicator") != 0) & (layout["scale"].to_numpy() != 0)
+
+
+def _aligned(layout: xr.Dataset, posterior: xr.Dataset) -> xr.Dataset:
+    for name, labels in slab_labels(layout).items():
+        for dim in posterior[name].dims if name in posterior else ():
+            posterior = in_order(posterior, dim, labels)
+    return posterior
+
+
+def _collect(layout: xr.Dataset, posterior: xr.Dataset, role: str) -> Array:
+    names, entries = layout[f"{role}_variable"].to_numpy(), layout[f"{role}_entry"].to_numpy()
+    table = np.ones((count_draws(posterior), len(names)))
+    for name in set(names) - {""}:
+        table[:, names == name] = flat_draws(posterior, name)[:, entries[names == name]]
+    return table
+
+
 def effect_draws(
     layout: xr.Dataset, posterior: xr.Dataset, columns: Flags | slice = slice(None)
 ) -> tuple[Flags, Floats]:
     """Whether each column is in, and its effect; one row for each draw of each chain."""
-    for name, labels in slab_labels(layout).items():
-        for dim in posterior[name].dims:
-            posterior = in_order(posterior, dim, labels)
-    layout = layout.isel(coefficient=columns)
-
-    def collect(role: str) -> Array:
-        names, entries = layout[f"{role}_variable"].to_numpy(), layout[f"{role}_entry"].to_numpy()
-        table = np.ones((count_draws(posterior), len(names)))
-        for name in set(names) - {""}:
-            table[:, names == name] = flat_draws(posterior, name)[:, entries[names == name]]
-        return table
-
-    included = (collect("indicator") != 0) & (layout["scale"].to_numpy() != 0)
+    posterior = _aligned(layout, posterior)
+    included, layout = inclusion_draws(layout, posterior, columns), layout.isel(coefficient=columns)
 
     def now(name: str) -> Floats:
         return np.where(included, layout[name], layout.get(f"spike_{name}", 0.0))
 
-    slabs = collect("slab")
+    slabs = _collect(layout, posterior, "slab")
     for factor in [layout.sel(factor=name) for name in layout.get("factor", [])]:
         value, reference = (
             flat_draws(posterior, factor["factor"].item()),

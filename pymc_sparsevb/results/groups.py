@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from pymc.backends.arviz import find_constants
+from scipy.sparse import issparse
 
 from pymc_sparsevb.arrays import Array, Floats, Indices
+from pymc_sparsevb.columns import LARGE_DESIGN
+from pymc_sparsevb.compat import constant_variables
 from pymc_sparsevb.reading.priors import FreeVariable
 from pymc_sparsevb.reading.regression import Regression
 from pymc_sparsevb.selection.problem import Marginals
@@ -42,7 +44,17 @@ def _coordinate(labels: tuple[Any, ...]) -> Array:
 
 
 def data_groups(model: pm.Model, observed: Mapping[str, Array]) -> dict[str, xr.Dataset]:
-    groups = {"observed_data": observed, "constant_data": find_constants(model)}
+    constants = {}
+    for variable in constant_variables(model):
+        value = variable.get_value(borrow=True) if hasattr(variable, "get_value") else variable.data
+        if issparse(value):  # netCDF has no place for it
+            continue
+        # pm.set_data replaces an array and never writes to it, so a large one can be shared.
+        is_large = np.size(value) > LARGE_DESIGN
+        constants[variable.name] = (
+            np.broadcast_to(value, value.shape) if is_large else np.array(value)
+        )
+    groups = {"observed_data": observed, "constant_data": constants}
     return {name: model_dataset(model, arrays) for name, arrays in groups.items() if arrays}
 
 

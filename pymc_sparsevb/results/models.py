@@ -9,7 +9,12 @@ import pymc as pm
 
 from pymc_sparsevb.arrays import Flags, Floats
 from pymc_sparsevb.compat import Result, get_group
-from pymc_sparsevb.results.access import effect_draws, get_selection, missing_variables, own_group
+from pymc_sparsevb.results.access import (
+    get_selection,
+    inclusion_draws,
+    missing_variables,
+    own_group,
+)
 from pymc_sparsevb.results.groups import coefficient_index
 from pymc_sparsevb.results.plots import get_axes, shorten
 
@@ -84,11 +89,10 @@ def _likeliest(
             next(arrays),
             next(arrays),
         )
-    if posterior is None or missing_variables(selection, posterior):
-        raise ValueError(
-            "This needs a result of fit_bas, or draws of the indicators and coefficients."
-        )
-    included = effect_draws(selection, posterior, masked)[0]
+    needed = set(selection["indicator_variable"].to_numpy())
+    if posterior is None or needed.intersection(missing_variables(selection, posterior)):
+        raise ValueError("This needs a result of fit_bas, or draws of the indicators.")
+    included = inclusion_draws(selection, posterior, masked)
     _, first, counts = np.unique(
         np.packbits(included, axis=1), axis=0, return_index=True, return_counts=True
     )

@@ -1,6 +1,7 @@
 """Draws of the effects, as draws of the user's own variables."""
 
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterable
+from math import prod
 
 import numpy as np
 
@@ -12,6 +13,22 @@ from pymc_sparsevb.selection.hyperpriors import draw_rates
 from pymc_sparsevb.selection.problem import Draws
 
 LARGEST_EXPONENT = 300.0
+ENTRIES_AT_ONCE = 25_000_000
+PIECES = 4  # of the prior draws, each with its own generator
+
+
+def draw_sizes(regression: Regression, names: list[str]) -> dict[str, int]:
+    """The entries in one draw of each named variable."""
+    priors, rng = regression.priors, np.random.default_rng(0)
+    shapes = {each.name: each.shape for each in (*priors.indicators, *priors.slabs)}
+    hyper = {rate.name: rate.mean.reshape(1, *rate.shape) for rate in regression.rates}
+    hyper |= {s.name: np.reshape(s.value(0.0), [1] * (s.draw.ndim + 1)) for s in regression.scales}
+    wanted = [name for name in names if name in regression.graph.derived]
+    zeros = np.zeros((1, len(priors.probability)), int), np.zeros((1, len(priors.switch)))
+    with np.errstate(all="ignore"):
+        examples = hyper | compute_deterministics(regression, wanted, *zeros, hyper, rng)
+    shapes |= {name: array.shape for name, array in examples.items()}
+    return {name: prod(shapes[name]) for name in names}
 
 
 def posterior_arrays(
@@ -20,11 +37,38 @@ def posterior_arrays(
     names: list[str],
     shape: tuple[int, int],
     rng: np.random.Generator,
-    pool: Executor,
+    mapper: Callable[..., Iterable],
 ) -> dict[str, Array]:
     """The named variables, with leading axes `shape` = (chains, draws)."""
-    design, priors, size = regression.design, regression.priors, shape[0] * shape[1]
-    coordinates = effects.scales.reshape(size, len(regression.scales))
+    size, arrays = prod(shape), {}
+    # In pieces, so that a variable which isn't stored is never whole in memory.
+    step = max(ENTRIES_AT_ONCE // len(regression.priors.switch), 1)
+    step = size if set(regression.graph.free) <= set(names) else step
+    for start in range(0, size, step):
+        count = min(step, size - start)
+        own = (effects.draw >= start) & (effects.draw < start + count)
+        scales = effects.scales.reshape(size, len(regression.scales))[start : start + count]
+        piece = Draws(effects.draw[own] - start, effects.column[own], effects.effect[own], scales)
+        for name, array in _variables(regression, piece, names, count, rng, mapper).items():
+            if count == size:
+                arrays[name] = array
+                continue
+            if not start:
+                arrays[name] = np.empty((size, *array.shape[1:]), array.dtype)
+            arrays[name][start : start + count] = array
+    return {name: array.reshape(*shape, *array.shape[1:]) for name, array in arrays.items()}
+
+
+def _variables(
+    regression: Regression,
+    effects: Draws,
+    names: list[str],
+    size: int,
+    rng: np.random.Generator,
+    mapper: Callable[..., Iterable],
+) -> dict[str, Array]:
+    design, priors = regression.design, regression.priors
+    coordinates = effects.scales
     # A spike is a column of its own in the problem, and the same coefficient here.
     state = (effects.column >= len(design.slab)).astype(np.intp)
     column = np.append(np.arange(len(design.slab)), design.spiked)[effects.column]
@@ -35,7 +79,7 @@ def posterior_arrays(
     arrays = _complete_indicators(regression, indicators, rng)
 
     # Whatever the data don't reach is a draw from its prior, masked-out coefficients included.
-    slabs = _prior_slabs(regression, indicators, coordinates, shape[0], rng, pool)
+    slabs = _prior_slabs(regression, indicators, coordinates, rng, mapper)
     scale = design.scale[state, column]
     for powers, coordinate in zip(regression.scales.values(), coordinates.T, strict=True):
         scale = scale * _exp(powers.design[state, column] * coordinate[effects.draw])
@@ -50,7 +94,7 @@ def posterior_arrays(
     for variables, table in ((priors.indicators, indicators), (priors.slabs, slabs)):
         for free in variables:
             arrays[free.name] = table[:, free.entries].reshape(size, *free.shape)
-    return {name: arrays[name].reshape(*shape, *arrays[name].shape[1:]) for name in names}
+    return {name: arrays[name] for name in names}
 
 
 def _complete_indicators(
@@ -79,9 +123,8 @@ def _prior_slabs(
     regression: Regression,
     indicators: Array,
     coordinates: Floats,
-    chains: int,
     rng: np.random.Generator,
-    pool: Executor,
+    mapper: Callable[..., Iterable],
 ) -> Floats:
     priors, size = regression.priors, len(indicators)
     slabs = np.empty((size, priors.sd.shape[1]))
@@ -102,10 +145,8 @@ def _prior_slabs(
         if priors.mean.any():
             chain += now(priors.mean)
 
-    each = size // chains
-    list(
-        pool.map(draw, [slice(k * each, (k + 1) * each) for k in range(chains)], rng.spawn(chains))
-    )
+    each = -(-size // PIECES)
+    list(mapper(draw, [slice(k * each, (k + 1) * each) for k in range(PIECES)], rng.spawn(PIECES)))
     return slabs
 
 

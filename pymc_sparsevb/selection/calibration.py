@@ -22,6 +22,7 @@ PROBE_ROUND = 13  # a walk that goes on this long looks for other modes again
 FIRST_ROUND_LENGTH = 64
 LONGEST_ROUND = 4096
 MAX_RESTARTS = 3
+MANY_ROWS = 10_000  # with more, the sites are nearly exact and the walk may stop sooner
 TINY_DESIGN = 1000  # entries; extra care then costs a few milliseconds
 
 
@@ -54,7 +55,8 @@ def calibrate(
     warm_up()
     tiny = problem.columns.size < TINY_DESIGN
     n_records = -(-n_draws // (WALKERS * ROUNDS))
-    length = max(FIRST_ROUND_LENGTH * (1 + (team.rugged or tiny)) // coarseness, n_records)
+    first_length = int(FIRST_ROUND_LENGTH * np.clip(MANY_ROWS / problem.n_rows, 0.25, 1))
+    length = max(first_length * (1 + (team.rugged or tiny)) // coarseness, n_records)
     rounds: list[list[Stretch]] = []
     converged, restarts = False, 0
     try:
@@ -69,7 +71,7 @@ def calibrate(
             stretches = [stretch for walkers in rounds for stretch in walkers]
             # Rare visits to another mode make the errors look smaller than they are.
             caution = (2.5 if team.rugged or tiny else 1.0) / coarseness
-            done, least = len(stretches) * length, caution * ROUNDS * WALKERS * FIRST_ROUND_LENGTH
+            done, least = len(stretches) * length, caution * ROUNDS * WALKERS * first_length
             may_stop, may_retune = len(rounds) >= ROUNDS and done >= least, len(rounds) % 4 == 2
             if not (may_stop or may_retune):
                 continue
@@ -103,6 +105,7 @@ def calibrate(
         moves=team.moves,
         iterations=iterations,
         finished=converged,
+        ends=[stretch.end for stretch in stretches[-2 * WALKERS :]],
     )
 
 

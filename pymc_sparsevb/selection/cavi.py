@@ -77,6 +77,14 @@ class Approximation:
 
 
 @dataclass(frozen=True)
+class Shortlist:
+    """The columns of a large design that an optimum is for, and every column's chance by then."""
+
+    chosen: Indices
+    chances: Floats
+
+
+@dataclass(frozen=True)
 class Optimum:
     """The best approximation so far, and the bound after each step on the way to it."""
 
@@ -84,6 +92,7 @@ class Optimum:
     bounds: Floats
     converged: bool
     factors: "Factors | None" = None
+    shortlist: Shortlist | None = None
 
 
 @dataclass(frozen=True)
@@ -285,4 +294,5 @@ def draw_effects(optimum: Optimum, problem: Problem, size: int, rng: np.random.G
     joint = approximation.covariance.draw(size, rng)
     noise[coupled] = joint[draw[coupled], np.searchsorted(indices, column[coupled])]
     scales = np.empty(0) if optimum.factors is None else optimum.factors.draw(problem, size, rng)
-    return Draws(draw, column, approximation.mean[column] + noise, scales)
+    own = column if optimum.shortlist is None else optimum.shortlist.chosen[column]
+    return Draws(draw, own, approximation.mean[column] + noise, scales)

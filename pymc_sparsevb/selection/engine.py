@@ -20,6 +20,7 @@ from functools import cached_property
 import numpy as np
 
 from pymc_sparsevb.arrays import Floats, Indices
+from pymc_sparsevb.columns import inner_products, squared_norms
 from pymc_sparsevb.selection.covariance import inverse_root, log_determinant
 from pymc_sparsevb.selection.problem import Problem
 
@@ -39,8 +40,7 @@ class Sites:
 
 def make_sites(problem: Problem, predictor: Floats, slope: Floats, weights: Floats) -> Sites:
     """The sites that have this slope at this predictor, and these curvatures."""
-    norms = np.einsum("jn,jn,n->j", problem.columns, problem.columns, weights)
-    return Sites(weights, slope + weights * predictor, norms)
+    return Sites(weights, slope + weights * predictor, squared_norms(problem.columns, weights))
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class Scan:
         return table
 
     def flip_sets(self, sets: Indices) -> tuple[Floats, Floats, Floats]:
-        """For each row of columns: the log odds of flipping them all, and their moments if added."""
+        """For each row of columns: the log odds of flipping them, and their moments if added."""
         members, root = self.submodel.members, self.submodel.root
         # With these, S is the weighted Gram matrix of the outside columns less loadings' loadings.
         loadings = self.projection.T.copy()
@@ -178,7 +178,7 @@ def scan(problem: Problem, sites: Sites, members: Indices, base: Floats) -> Scan
     included = problem.columns[members]
     residual = sites.shifts - sites.weights * (base + submodel.mean @ included)
     whitened = submodel.root.T @ (included * sites.weights)
-    products = np.vstack([whitened, residual]) @ problem.columns.T
+    products = inner_products(np.vstack([whitened, residual]), problem.columns)
     projection, precision = products[:-1], 1 / problem.slab_variance
 
     explained = np.einsum("kj,kj->j", projection, projection)

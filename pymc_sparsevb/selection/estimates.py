@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.selection.problem import Draws, Marginals, Problem
-from pymc_sparsevb.selection.walker import Stretch
+from pymc_sparsevb.selection.walker import Position, Stretch
 
 ERROR_GOALS = (0.025, 0.08, 0.08)  # see monte_carlo_errors
 HYPER_GOAL = 0.06
@@ -24,6 +24,7 @@ class WalkFit:
     moves: list[str]
     iterations: int
     finished: bool
+    ends: list[Position]  # some late states, far apart
 
 
 def _average(stretches: list[Stretch]) -> Floats:

@@ -1,6 +1,6 @@
 """Exact MCMC: independent chains of the moves of moves.py, which are fixed after tuning."""
 
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
@@ -25,24 +25,22 @@ def sample_chains(
     tune: int,
     draws: int,
     rng: np.random.Generator,
-    pool: Executor,
+    mapper: Callable[..., Iterable],
     report: Report,
 ) -> WalkFit:
     """The draws come chain by chain. After Ctrl-C, each chain has the same, smaller number."""
     generators = rng.spawn(chains)
     teams = list(
-        pool.map(
-            lambda g: Team(problem, [_dispersed_start(problem, coordinates, g)], g), generators
-        )
+        mapper(lambda g: Team(problem, [_dispersed_start(problem, coordinates, g)], g), generators)
     )
-    _tune(teams, tune * ITERATIONS_PER_SWEEP, draws * ITERATIONS_PER_SWEEP, pool, report)
+    _tune(teams, tune * ITERATIONS_PER_SWEEP, draws * ITERATIONS_PER_SWEEP, mapper, report)
 
     # Rounds are also the batches from which the Monte Carlo errors come.
     each = -(-draws // int(np.clip(draws // 125, 8, 32)))
     rounds: list[list[Stretch]] = []
     try:
         while len(rounds) * each < draws:
-            rounds.append(_round(teams, pool, each * ITERATIONS_PER_SWEEP, n_records=each))
+            rounds.append(_round(teams, mapper, each * ITERATIONS_PER_SWEEP, n_records=each))
             report("Sampling", min(len(rounds) * each, draws), draws)
     except KeyboardInterrupt:
         if not rounds:
@@ -60,6 +58,7 @@ def sample_chains(
         moves=teams[0].moves,
         iterations=iterations,
         finished=kept == draws,
+        ends=[stretch.end for stretch in rounds[-1]],
     )
 
 
@@ -72,7 +71,7 @@ def _dispersed_start(problem: Problem, coordinates: Floats, rng: np.random.Gener
         # A vague prior would start with half of very many columns.
         most = max(problem.n_rows / 8 / problem.pool.size, problem.pool.lower)
         chances = np.where(problem.pool.members, np.minimum(chances, most), chances)
-    members = problem.switch_on(rng.random(problem.n_columns) < chances)
+    members = problem.switch_on((rng.random(problem.n_columns) < chances) | problem.anchors)
     problem = problem.at(coordinates)
     columns, centre = problem.columns[members], problem.slab_mean[members]
     precision = 1 / problem.slab_variance[members]
@@ -85,11 +84,17 @@ def _dispersed_start(problem: Problem, coordinates: Floats, rng: np.random.Gener
     )
 
 
-def _tune(teams: list[Team], iterations: int, to_come: int, pool: Executor, report: Report) -> None:
+def _tune(
+    teams: list[Team],
+    iterations: int,
+    to_come: int,
+    mapper: Callable[..., Iterable],
+    report: Report,
+) -> None:
     """Short, growing rounds to reach the posterior; then equal ones, to see what mixes slowly."""
     done, length, count = 0, 4.0, 0
     while done + length <= iterations / 2:
-        stretches = _round(teams, pool, int(length), replan=True, probe=count in (4, 9))
+        stretches = _round(teams, mapper, int(length), replan=True, probe=count in (4, 9))
         for team, stretch in zip(teams, stretches, strict=True):
             team.retune([stretch])
         done, length, count = done + int(length), length * 1.4, count + 1
@@ -97,7 +102,7 @@ def _tune(teams: list[Team], iterations: int, to_come: int, pool: Executor, repo
 
     steady, rounds = (iterations - done) // STEADY_ROUNDS, []
     for count in range(STEADY_ROUNDS if steady else 0):
-        rounds.append(_round(teams, pool, steady, replan=True, probe=count == 0))
+        rounds.append(_round(teams, mapper, steady, replan=True, probe=count == 0))
         done += steady
         report("Tuning", done // ITERATIONS_PER_SWEEP, iterations // ITERATIONS_PER_SWEEP)
         if count % 4 == 3:
@@ -114,7 +119,7 @@ def _tune(teams: list[Team], iterations: int, to_come: int, pool: Executor, repo
 
 def _round(
     teams: list[Team],
-    pool: Executor,
+    mapper: Callable[..., Iterable],
     iterations: int,
     *,
     n_records: int = 0,
@@ -123,14 +128,16 @@ def _round(
 ) -> list[Stretch]:
     """One stretch of each chain. All the chains learn of the jumps that any has found."""
 
-    def run(stop: Flags, team: Team) -> Stretch:
+    def run(stop: Flags, team: Team) -> tuple[Team, Stretch]:
         team.look(probe=probe)
         if replan:
             team.plan()
-        return team.advance(iterations, n_records, stop)[0]
+        return team, team.advance(iterations, n_records, stop)[0]
 
     with stop_flag() as stop:
-        stretches = list(pool.map(partial(run, stop), teams))
+        results = list(mapper(partial(run, stop), teams))
+    # Another process sends back a copy of its team.
+    teams[:], stretches = map(list, zip(*results, strict=True))
     if replan:
         found = jumps.merge({}, [team.jumps for team in teams])
         for team in teams:

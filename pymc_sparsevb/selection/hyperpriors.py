@@ -25,6 +25,7 @@ class Scale:
     bounded: tuple[bool, bool]
     slab_powers: Floats
     noise_power: float
+    leap: float = 0.0  # from the posterior's best mode to a rival
 
     @property
     def tail_slopes(self) -> Floats:

@@ -35,7 +35,7 @@ MOST_TURNS, TURN_TOLERANCE = 200, 0.02
 
 def mean_field_steps(problem: Problem, coordinates: Floats, report: Report) -> Iterator[Optimum]:
     """Yields the best optimum yet. `coordinates` is a first guess at the scales."""
-    start = np.isin(np.arange(problem.n_columns), problem.switch_on(problem.prior_inclusion == 1))
+    start = np.isin(np.arange(problem.n_columns), problem.switch_on(problem.starts_in))
     likelihood = problem.likelihood
     if problem.scales or problem.pool or problem.units or not isinstance(likelihood, Probit):
         return _in_turns(problem, start, coordinates, report)

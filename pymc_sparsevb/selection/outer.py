@@ -65,9 +65,10 @@ def update_factors(problem: Problem, old: Factors, q: Approximation) -> Factors:
 
     log_odds = old.log_odds
     if (pool := problem.pool) is not None:
-        size = float(inclusion[pool.members & problem.leads].sum())
+        pooled = pool.members & problem.leads
+        size = float(inclusion[pooled].sum())
         correction += np.interp(size, np.arange(pool.size + 1), pool.log_prior)
-        correction -= size * log_odds - pool.size * np.logaddexp(0, log_odds)
+        correction -= size * log_odds - pooled.sum() * np.logaddexp(0, log_odds)
         log_odds = _log_odds(pool, size)
     return Factors(coordinates, np.array(chances), log_odds, float(correction))
 

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit, logit
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
+from pymc_sparsevb.columns import Matrix, squared_norms
 from pymc_sparsevb.families.likelihood import Likelihood
 from pymc_sparsevb.selection.hyperpriors import LARGEST_LOG_SCALE, Pool, Scale
 
@@ -25,12 +26,13 @@ class Problem:
         gamma_j ~ Bernoulli(prior_inclusion_j),    beta_j ~ Normal(slab_mean_j, slab_variance_j)
 
     `columns` is the transposed design, p by n, so that one column is contiguous in memory.
+    A large one stays as `Columns`, for screening, until `dense` or `restrict` copies it.
     A flat prior has infinite variance. Columns with the same entry of `indicators`, other than -1,
     are switched together. The last columns are the spikes of a two-Normal mixture: copies of the
     columns `spiked`, which are in just when those are out.
     """
 
-    columns: Floats
+    columns: Matrix
     offset: Floats
     likelihood: Likelihood
     prior_inclusion: Floats
@@ -40,6 +42,8 @@ class Problem:
     spiked: Indices = field(default_factory=lambda: np.empty(0, np.intp))
     scales: tuple[Scale, ...] = ()
     pool: Pool | None = None
+    boosts: Floats | float = 0.0  # to the walk's log odds, for columns that stand in for many
+    anchors: Flags | bool = False  # columns without which the scales would leave their best mode
 
     @property
     def n_columns(self) -> int:
@@ -48,6 +52,24 @@ class Problem:
     @property
     def n_rows(self) -> int:
         return self.columns.shape[1]
+
+    def dense(self) -> "Problem":
+        return self.changed(columns=self.columns[:])
+
+    def restrict(self, chosen: Indices) -> "Problem":
+        """With the other columns held out of the model. Each chosen one becomes a unit."""
+        return replace(
+            self,
+            columns=self.columns[chosen],
+            prior_inclusion=self.prior_inclusion[chosen],
+            slab_mean=self.slab_mean[chosen],
+            slab_variance=self.slab_variance[chosen],
+            indicators=self.indicators[:0],
+            spiked=self.spiked[:0],
+            anchors=self.starts_in[chosen],
+            scales=tuple(replace(s, slab_powers=s.slab_powers[chosen]) for s in self.scales),
+            pool=self.pool and replace(self.pool, members=self.pool.members[chosen]),
+        )
 
     def take(self, rows: Indices) -> "Problem":
         columns, likelihood = self.columns.take(rows, axis=1), self.likelihood.take(rows)
@@ -83,7 +105,9 @@ class Problem:
     @cached_property
     def scale_classes(self) -> tuple[Floats, Indices]:
         """The distinct rows of the scales' powers and last the noise's, and each column's row."""
-        table = np.array([scale.slab_powers for scale in self.scales]).reshape(-1, self.n_columns).T
+        table = np.reshape(
+            [s.slab_powers for s in self.scales], (len(self.scales), self.n_columns)
+        ).T
         _, first, classes = np.unique(table @ np.pi ** np.arange(len(self.scales)), True, True)
         return np.vstack([table[first], [scale.noise_power for scale in self.scales]]), classes
 
@@ -113,6 +137,10 @@ class Problem:
         """The columns that can flip on their own."""
         return self.selectable & (np.bincount(self.lead_of)[self.lead_of] == 1)
 
+    @property
+    def starts_in(self) -> Flags:
+        return (self.prior_inclusion == 1) | self.anchors
+
     def switch_on(self, leads: Flags) -> Indices:
         """The included columns, when the indicators of these leads are 1 and the others 0."""
         is_spike = np.arange(self.n_columns) >= self.n_columns - len(self.spiked)
@@ -129,7 +157,7 @@ class Problem:
 
     @cached_property
     def squared_norms(self) -> Floats:
-        return np.vecdot(self.columns, self.columns)
+        return squared_norms(self.columns)
 
     @cached_property
     def reach(self) -> Floats:
@@ -143,7 +171,8 @@ class Problem:
         A unit's lead alone carries its logit rho.
         """
         slab = np.log(self.slab_variance) + self.slab_mean**2 / self.slab_variance
-        return np.where(self.leads | ~self.selectable, self.prior_log_odds, 0.0) - slab / 2
+        log_odds = self.prior_log_odds + self.boosts
+        return np.where(self.leads | ~self.selectable, log_odds, 0.0) - slab / 2
 
 
 @dataclass(frozen=True)

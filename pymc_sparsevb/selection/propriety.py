@@ -39,9 +39,9 @@ def check_proper(problem: Problem, labels: list) -> None:
             _check_noise(problem, scale, int(flat.sum()))
         elif not scale.is_proper:
             raise UnsupportedModelError(
-                f"The scale {scale.name!r} has an improper prior, and so an improper posterior: the "
-                "data say nothing of it when no column is included. Give it a proper prior, such as "
-                "pm.HalfNormal or pm.InverseGamma."
+                f"The scale {scale.name!r} has an improper prior, and so an improper posterior: "
+                "the data say nothing of it when no column is included. Give it a proper prior, "
+                "such as pm.HalfNormal or pm.InverseGamma."
             )
 
 
@@ -91,5 +91,6 @@ def _check_noise(problem: Problem, scale: Scale, n_flat: int) -> None:
     ):
         raise UnsupportedModelError(
             "The columns can fit the response exactly, as any can whose rank is the number of "
-            f"rows. With no prior mass held back from zero noise, the posterior is improper. {advice}"
+            "rows. With no prior mass held back from zero noise, the posterior is improper. "
+            + advice
         )

@@ -1,7 +1,8 @@
 """Compiled moves of the unknown scales, between the moves of the effects.
 
 Each scale is first updated given the effects. That alone is slow where the data say little about
-them, so a slab's scale then moves again, this time carrying its effects along.
+them, so a slab's scale then moves again, this time carrying its effects along. Between two modes,
+the scales leap with the effects integrated out.
 """
 
 import math
@@ -32,6 +33,7 @@ class Scales(NamedTuple):
     grids: Floats  # each one's start and step
     densities: Floats
     tail_slopes: Floats
+    leaps: Floats
     classes: Indices
     powers: Floats  # by class and scale
     applied: Floats  # the log of each class's multiplier, as the target now has it
@@ -50,10 +52,11 @@ def make_scales(problem: Problem, coordinates: Floats, n_records: int) -> Scales
         np.array([[scale.grid[0], scale.grid[1] - scale.grid[0]] for scale in scales]),
         np.array([scale.log_density for scale in scales]),
         np.array([scale.tail_slopes for scale in scales]),
+        np.array([scale.leap for scale in scales]),
         classes,
         powers,
         np.clip(powers @ coordinates, -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE),
-        np.empty((3, len(powers))),
+        np.empty((4, len(powers))),
         np.empty(problem.n_columns, np.intp),
         np.empty((n_records + 1, len(scales))),
     )
@@ -131,13 +134,51 @@ def rescale(
             scales.coordinates[scale], current = proposal, proposed
             _apply(target, scales)
 
-    members.size[0] = 0
-    for j in included[:n_members]:
-        pivot, score = regress(target, state, j)
-        admit(state, j, pivot, score, 0.0)
-    for position in range(n_members):
-        members.effects[position] = effects[included[position]]
+    height, length = _refit(target, state, scales, n_members, count, rng), 0.0
+    for leap in scales.leaps:
+        length += abs(leap)
+    if length > 0:
+        direction = 1.0 if rng.random() < 0.5 else -1.0
+        for sign in (direction, -direction):  # there, and back if that is rejected
+            for scale in range(len(scales.coordinates)):
+                scales.coordinates[scale] += sign * scales.leaps[scale]
+            _changes(scales, 0, scales.coordinates[0])
+            _apply(target, scales)
+            if rng.random() < math.exp(
+                _refit(target, state, scales, n_members, count, rng) - height
+            ):
+                break
     copy_members(members, state.accepted)
+
+
+@helper
+def _refit(
+    target: Target,
+    state: State,
+    scales: Scales,
+    n_members: int,
+    count: int,
+    rng: np.random.Generator,
+) -> float:
+    """Refit the members. For a Gaussian response, redraw them and give the scales' log density."""
+    members, included = state.members, scales.included
+    total = -len(state.base) * scales.applied[-1]
+    members.size[0] = 0
+    for position in range(count):
+        j = included[position]
+        precision, pull = target.precision[j], target.pull[j]
+        total += math.log(precision) / 2
+        if position < n_members:
+            pivot, score = regress(target, state, j)
+            admit(state, j, pivot, score, rng.standard_normal())
+            total += (score**2 / pivot - math.log(pivot) - pull**2 / precision) / 2
+        else:
+            total -= (state.effects[j] * precision - pull) ** 2 / precision / 2
+    for position in range(0 if target.is_exact else n_members):
+        members.effects[position] = state.effects[included[position]]
+    for scale in range(len(scales.coordinates)):
+        total += _log_prior(scales, scale, scales.coordinates[scale])
+    return total + log_likelihood(target.rows, state.base) if target.is_exact else 0.0
 
 
 @macro
@@ -163,13 +204,17 @@ def _log_prior(scales: Scales, scale: int, coordinate: float) -> float:
 
 @helper
 def _changes(scales: Scales, scale: int, coordinate: float) -> None:
-    """How far each class's log multiplier would be from the applied one; to work[2]."""
+    """How far each class's log multiplier would be from the applied one; to work[2].
+
+    The multiplier is capped, and what the cap takes off it goes to work[3].
+    """
     for kind in range(len(scales.powers)):
         total = 0.0
         for other in range(len(scales.coordinates)):
             total += scales.powers[kind, other] * (
                 coordinate if other == scale else scales.coordinates[other]
             )
+        scales.work[3, kind] = max(total - LARGEST_LOG_SCALE, 0.0)
         scales.work[2, kind] = (
             min(max(total, -LARGEST_LOG_SCALE), LARGEST_LOG_SCALE) - scales.applied[kind]
         )
@@ -182,6 +227,7 @@ def _height(scales: Scales, scale: int, coordinate: float) -> float:
     total = _log_prior(scales, scale, coordinate)
     for kind in range(len(scales.powers)):
         change = scales.work[2, kind]
+        total -= scales.work[0, kind] * scales.work[3, kind]
         if change != 0:
             total -= (
                 scales.work[0, kind] * change + scales.work[1, kind] * math.expm1(-2 * change) / 2

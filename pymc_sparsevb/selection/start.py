@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from pymc_sparsevb.arrays import Floats, Indices
+from pymc_sparsevb.selection.conflict import choose_mode
 from pymc_sparsevb.selection.engine import make_sites, scan
 from pymc_sparsevb.selection.mode import Mode, find_mode
 from pymc_sparsevb.selection.problem import Problem
@@ -44,6 +45,8 @@ def prepare(problem: Problem) -> tuple[Problem, Floats]:
     for number, scale in enumerate(problem.scales):
         if not scale.noise_power:
             coordinates[number] = _guess_slab(problem, number, coordinates, mode)
+    if problem.scales and problem.likelihood.is_quadratic:
+        return choose_mode(problem, coordinates)
     return problem, coordinates
 
 

@@ -144,7 +144,8 @@ def standing(problem: Problem, sites: Sites, loose: Flags, position: Position) -
     predictor = base + position.effects[members] @ problem.columns[members]
     log_likelihood = problem.likelihood.expand(predictor)[0] + problem.likelihood.constants.sum()
     volume = log_determinant(fit_submodel(problem, sites, members, base).root) / 2
-    prior += problem.prior_log_odds[position.included & problem.selectable & problem.leads].sum()
+    log_odds = problem.prior_log_odds + problem.boosts
+    prior += log_odds[position.included & problem.selectable & problem.leads].sum()
     prior -= np.log(problem.slab_variance[members]).sum() / 2
     return np.array([log_likelihood, log_likelihood + volume + prior])
 

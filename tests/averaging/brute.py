@@ -16,7 +16,7 @@ def all_models(p):
 
 
 def average(p, log_evidence, inclusion=0.5, most=np.inf):
-    """`log_evidence` takes a model's flags. Returns the inclusion probabilities, and the weights."""
+    """`log_evidence` takes a model's flags. Returns the inclusion probabilities and weights."""
     models = all_models(p)
     priors = np.where(models, inclusion, 1 - np.asarray(inclusion)).prod(axis=1)
     allowed = (priors > 0) & (models.sum(axis=1) <= most)

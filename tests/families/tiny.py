@@ -1,4 +1,4 @@
-"""Tiny models in many combinations, each also written in NumPy and solved by importance sampling."""
+"""Many tiny models, each also written in NumPy and solved by importance sampling."""
 
 from dataclasses import dataclass
 

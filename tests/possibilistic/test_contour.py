@@ -80,7 +80,7 @@ def test_exponential_with_four_observations():
 
 
 def on_a_grid(log_likelihood, draw, y, point, grid, count=4000):
-    """The contour with every supremum taken over a grid, whose members broadcast against the data."""
+    """The contour with every supremum over a grid, whose members broadcast against the data."""
     samples = np.vstack([y, draw(point, (count, len(y)))])
     best = np.max([log_likelihood(samples, member).sum(axis=1) for member in grid], axis=0)
     deviances = best - log_likelihood(samples, point).sum(axis=1)

@@ -79,7 +79,7 @@ class Space:
         )[0]
 
     def constant(self, entry: Selection) -> float | None:
-        """The value of an entry that no parameter moves, such as a correlation matrix's diagonal."""
+        """The value of an entry that no parameter moves, as on a correlation matrix's diagonal."""
         start = self.structure.start
         offsets = (
             np.random.default_rng(0).normal(size=(9, len(start)))

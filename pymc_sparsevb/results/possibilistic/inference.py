@@ -134,7 +134,7 @@ class Inference:
         if selection not in self._profiles:
             subject = Subject(self.subject.space, selection)
             settings = replace(self.settings, family="gaussian")
-            # The seed follows the entry, so that a row doesn't depend on the order of the questions.
+            # The seed follows the entry, so that a row doesn't depend on the order of questions.
             rng = np.random.default_rng(
                 [self.seed, crc32(selection.name.encode()), *selection.entries]
             )

@@ -141,7 +141,7 @@ def asking(
     from pymc_sparsevb.possibilistic.simulation import Workshop
     from pymc_sparsevb.results.possibilistic.storage import recall
 
-    with workers(None, progressbar=False) as (_, pool, report), np.errstate(all="ignore"):
+    with workers(None, progressbar=False) as (pool, report), np.errstate(all="ignore"):
         inference = recall(idata, model)
         seed = [inference.seed, 1] if random_seed is None else as_integer(random_seed)
-        yield inference, Workshop(np.random.default_rng(seed), pool.map, report)
+        yield inference, Workshop(np.random.default_rng(seed), pool.scatter, report)

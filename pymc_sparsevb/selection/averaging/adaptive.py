@@ -30,7 +30,7 @@ def sample_adaptively(
     rng: np.random.Generator,
     report: Report,
 ) -> Average:
-    """After `every` draws, the chances become the inclusion probabilities so far, if those moved."""
+    """After `every` draws, the chances become the inclusion probabilities, if those moved."""
     tree, models, logs = Tree(chances, space.most_units, n_models), [], []
     totals, level, done, rounds = np.zeros(len(chances) + 1), -1e300, 0, 0
     finished = True

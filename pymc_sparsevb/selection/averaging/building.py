@@ -21,7 +21,7 @@ from pymc_sparsevb.selection.problem import Problem
 class _Projected:
     """The masked columns and the response, less their regression on the terms outside the mask.
 
-    Those terms' priors are rows of data too, after the real rows, so the projection takes them along.
+    Those terms' priors are rows of data after the real ones, so the projection takes them along.
     """
 
     basis: Floats
@@ -69,8 +69,8 @@ def build_space(
     if conjugacy.mixture is not None and len(masked) and not matched:
         raise UnsupportedModelError(
             "With a prior on g, the evidence has a closed form only if the GPrior holds every "
-            "coefficient but a flat intercept, and no row is missing or has its own sigma. Force the "
-            "other columns in with a probability of 1, drop such rows, or make g a number."
+            "coefficient but a flat intercept, and no row is missing or has its own sigma. Force "
+            "the other columns in with a probability of 1, drop such rows, or make g a number."
         )
     costs = np.log(np.where(slab > 0, slab, 1.0)) / 2
     if criterion:
@@ -211,8 +211,8 @@ def _factor(base: Floats) -> tuple[Floats, Floats]:
     sizes = np.linalg.norm(base, axis=0)
     if len(base) < len(sizes) or (np.abs(np.diag(triangle)) <= 1e-13 * sizes).any():
         raise UnsupportedModelError(
-            "The terms outside the mask are linearly dependent, and their prior is flat or ignored. "
-            "Drop a redundant one, such as the intercept beside every level of a factor."
+            "The terms outside the mask are linearly dependent, and their prior is flat or "
+            "ignored. Drop a redundant one, such as the intercept beside every level of a factor."
         )
     return basis, triangle
 
@@ -288,7 +288,7 @@ def _evidence(
 
 
 def _nodes(mixture: Scale, ratio: float, most: int, shape: float) -> tuple[Floats, Floats]:
-    """Values of log g and their log weights. The trapezoid rule is exact once it resolves the peak."""
+    """Values of log g and their log weights, for a trapezoid rule that resolves the peak."""
     nodes = 2 * mixture.slab_power * mixture.grid - np.log(ratio or 1)
     density, step = mixture.log_density, abs(nodes[1] - nodes[0])
     of_prior = np.abs(np.diff(density[density > density.max() - 1], 2)).max(initial=0) / step**2

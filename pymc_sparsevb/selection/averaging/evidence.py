@@ -1,4 +1,4 @@
-"""A Gaussian model's evidence and shrinkage, from its size k and the share that it leaves unexplained.
+"""A Gaussian model's evidence and shrinkage, from its size k and the share left unexplained.
 
 With z = -log of that share, and noise whose variance is inverse gamma a posteriori, the log Bayes
 factor of least squares on the (penalised) design is `shape` * z. Under a g-prior it is

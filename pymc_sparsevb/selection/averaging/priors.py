@@ -66,15 +66,16 @@ def read_conjugacy(problem: Problem, zellner: Zellner | None, criterion: str | N
     )
     if others and not is_g:
         raise UnsupportedModelError(
-            f"The evidence has no closed form with the unknown scale {quoted(s.name for s in others)}. "
-            f"Make it a number, use svb.GPrior with a Normal response and unknown sigma, {OTHERWISE}"
+            "The evidence has no closed form with the unknown scale "
+            f"{quoted(s.name for s in others)}. Make it a number, use svb.GPrior with a Normal "
+            f"response and unknown sigma, {OTHERWISE}"
         )
     if noise is None:
         return Conjugacy(None)
     if (noise.slab_powers[proper] != noise.noise_power).any():
         raise UnsupportedModelError(
-            f"The evidence has a closed form only if every Normal prior's sigma is a multiple of the "
-            f"noise's, from {noise.name!r}. Use pm.Flat for the intercept and svb.GPrior or "
+            "The evidence has a closed form only if every Normal prior's sigma is a multiple of "
+            f"the noise's, from {noise.name!r}. Use pm.Flat for the intercept and svb.GPrior or "
             f"pm.Normal(0, c * sigma) for the rest, {OTHERWISE}"
         )
     return Conjugacy(noise, *_inverse_gamma(noise), mixture=others[0] if others else None)

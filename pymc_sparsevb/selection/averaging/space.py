@@ -63,7 +63,7 @@ class Space(NamedTuple):
 
 @dataclass(frozen=True)
 class Frame:
-    """The way back to the problem's columns. A term outside the mask is at `rest` in the empty model."""
+    """The way back to the problem's columns. `rest` is the unmasked terms in the empty model."""
 
     order: Indices  # of the space's columns after the base, and then of the functionals
     lengths: Floats
@@ -97,5 +97,5 @@ def tally(
 
 
 def empty_sums(space: Space) -> Floats:
-    """For the columns, the functionals and, last, the total weight and its product with E sigma^2."""
+    """For the columns, the functionals and, last, the total weight and that times E sigma^2."""
     return np.zeros((3, len(space.costs) + len(space.functionals) + 1))

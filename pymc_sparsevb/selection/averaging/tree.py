@@ -1,7 +1,7 @@
 """Sampling models without replacement, from the tree of Clyde, Ghosh and Littman (2011).
 
-Level j decides unit j, which is in with probability chances[j] among all models. Each node keeps the
-share of its subtree's probability that is still to be drawn, as a sum over its two children. The
+Level j decides unit j, which is in with probability chances[j] among all models. Each node keeps
+the share of its subtree's probability that is still to be drawn, as a sum over its children. The
 published update subtracts instead, and its rounding lets a model be drawn twice.
 """
 

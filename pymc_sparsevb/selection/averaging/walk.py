@@ -43,7 +43,7 @@ class Proposals(NamedTuple):
     """None depends on the state, so all are symmetric."""
 
     units: Indices  # to pick from evenly; doubtful ones are repeated
-    partners: Indices  # of each unit: those most like it or most linked to it, which may flip along with it
+    partners: Indices  # of each unit: those most like it or linked to it, which may flip with it
     keys: Array  # a model's key is the exclusive or of its units'
     found: Array  # the keys of the set that is treated exactly, in order
 
@@ -266,7 +266,7 @@ def _steps(
     records: Flags,
     rng: np.random.Generator,
 ) -> None:
-    """Metropolis steps. A model's moments are added when the chain leaves it, for its whole stay."""
+    """Metropolis steps. A model's moments are added as the chain leaves it, for its whole stay."""
     key = size = pooled = moves = stay = recorded = 0
     for unit in range(len(model)):
         key ^= proposals.keys[unit] * model[unit]

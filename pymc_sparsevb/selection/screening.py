@@ -1,0 +1,199 @@
+"""Fit a large design through a shortlist of its columns.
+
+One matrix product scores every column against the fit so far. The promising ones join the
+shortlist, until no other would enter or replace a member.
+
+Faint columns add up, so the walk can't simply leave them out. It takes column j with probability
+share_j = min(1, chance_j / FAINT), and divides its prior odds by share_j: a sample then stands in
+for them all. Afterwards every column is scored again at states of the walk. That gives the faint
+ones their estimates, and repeats the walk if one was underrated.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit
+
+from pymc_sparsevb.arrays import Floats, Indices
+from pymc_sparsevb.columns import Columns
+from pymc_sparsevb.selection.calibration import calibrate
+from pymc_sparsevb.selection.cavi import Optimum, Shortlist
+from pymc_sparsevb.selection.engine import Scan, Sites, make_sites
+from pymc_sparsevb.selection.estimates import WalkFit
+from pymc_sparsevb.selection.mean_field import mean_field_steps
+from pymc_sparsevb.selection.problem import Marginals, Problem, Report
+from pymc_sparsevb.selection.start import fit_members
+from pymc_sparsevb.selection.walker import Position, scan_position
+
+FAINT = 0.005
+UNDERRATED = 6  # times the chance that a column's share allowed for
+PROMISING_LOG_ODDS = -1.0
+FEWEST_COLUMNS, HANDY_ENTRIES = 24, 500_000  # for the first shortlist, and for the stand-ins
+MOST_SCAN_ENTRIES = 30_000_000
+MOST_WALKS = 4
+
+
+def can_screen(problem: Problem) -> bool:
+    return isinstance(problem.columns, Columns) and not problem.units
+
+
+def screened_steps(problem: Problem, coordinates: Floats, report: Report) -> Iterator[Optimum]:
+    """The mean-field optimum on ever longer shortlists, with w = 0 for the other columns."""
+    chosen = np.flatnonzero(problem.starts_in)
+    start = fit_members(problem.at(coordinates), chosen).point
+    log_odds = _prospects_at(problem, Position.of(problem, chosen, start, coordinates))
+    while True:
+        count = max(_handful(problem), len(chosen))
+        log_odds[chosen] = -np.inf
+        chosen = np.union1d(chosen, np.argsort(-log_odds)[:count])
+        report("Screening", len(chosen), None)
+        steps = mean_field_steps(problem.restrict(chosen), coordinates, report)
+        (optimum,) = deque(steps, maxlen=1)
+        n_members = (optimum.approximation.inclusion > 0.5).sum()
+        if 2 * len(chosen) > problem.n_columns or n_members * problem.n_columns > MOST_SCAN_ENTRIES:
+            # So much matters that screening saves nothing.
+            yield from mean_field_steps(problem.dense(), coordinates, report)
+            return
+        log_odds = _prospects_at(problem, _position(problem, chosen, optimum))
+        done = np.delete(log_odds, chosen).max() < PROMISING_LOG_ODDS
+        yield replace(
+            optimum,
+            bounds=optimum.bounds + _log_prior_of_the_rest(problem, chosen),
+            converged=bool(done and optimum.converged),
+            shortlist=Shortlist(chosen, expit(log_odds)),
+        )
+        if done:
+            return
+
+
+def widen(problem: Problem, optimum: Optimum) -> Marginals:
+    """The optimum's marginals for all the columns."""
+    q = optimum.approximation
+    if optimum.shortlist is None:
+        return q.marginals
+    table = np.array([np.zeros(problem.n_columns), problem.slab_mean, problem.slab_variance])
+    table[:, optimum.shortlist.chosen] = q.inclusion, q.mean, q.variance
+    return Marginals(*table)
+
+
+def calibrate_screened(
+    problem: Problem,
+    optimum: Optimum,
+    n_draws: int,
+    rng: np.random.Generator,
+    mapper: Callable[..., Iterable],
+    report: Report,
+) -> WalkFit:
+    """`calibrate` on the columns that matter, and on stand-ins for the others."""
+    if optimum.shortlist is None:
+        start = Position.near(problem, optimum)
+        return calibrate(problem.dense(), start, n_draws, rng, mapper, report)
+    start = _position(problem, optimum.shortlist.chosen, optimum)
+    chances = np.where(start.included, 1.0, optimum.shortlist.chances)
+    for _ in range(MOST_WALKS):
+        shares = np.clip(chances / FAINT, min(_handful(problem) / problem.n_columns, 1), 1)
+        chosen = _sample(shares, rng)
+        short = replace(problem.restrict(chosen), boosts=-np.log(shares[chosen]))
+        near = Position(start.included[chosen], start.effects[chosen], start.coordinates)
+        fit = calibrate(short, near, n_draws, rng, mapper, report)
+        report("Checking the other columns", 0, None)
+        table, errors, seen = _score_all(problem, chosen, short, fit)
+        faint = shares < 1
+        underrated = faint & (seen > UNDERRATED * FAINT * shares)
+        sound = seen[faint].max(initial=0) < UNDERRATED * FAINT
+        sound &= seen[underrated].sum() < 0.03 + 0.1 * seen[faint].sum()
+        if sound or not fit.finished:
+            break
+        chances = np.maximum(chances, seen)
+
+    # A few states tell the faint columns apart, but the whole walk knows their total better.
+    sure, stand_ins = ~faint[chosen], chosen[faint[chosen]]
+    scored = (table[0, stand_ins] / (shares[stand_ins] + table[0, stand_ins])).sum()
+    walked = fit.marginals.inclusion[~sure].sum()
+    table[0] = np.minimum(table[0] * (walked + FAINT) / (scored + FAINT), 1)
+    table[:, chosen[sure]] = np.array(list(vars(fit.marginals).values()))[:, sure]
+    errors[:, chosen[sure]] = fit.errors[:, sure]
+    return replace(
+        fit,
+        marginals=Marginals(*table),
+        draws=replace(fit.draws, column=chosen[fit.draws.column]),
+        errors=errors,
+        moves=[*fit.moves, f"a shortlist of {len(chosen)} columns"],
+        finished=bool(fit.finished and sound),
+    )
+
+
+def _sample(shares: Floats, rng: np.random.Generator) -> Indices:
+    """Each column with its share as probability, and evenly spread over the shares' sizes."""
+    order = np.argsort(shares, kind="stable")
+    counts = np.floor(np.append(0, shares[order].cumsum()) + rng.random())
+    return np.sort(order[(np.diff(counts) > 0) | (shares[order] == 1)])
+
+
+def _score_all(
+    problem: Problem, chosen: Indices, short: Problem, fit: WalkFit
+) -> tuple[Floats, Floats, Floats]:
+    """Averaged over some states of the walk: the marginals, their errors, and the prospects."""
+    mean = fit.marginals.inclusion * fit.marginals.mean_if_included
+    sites = _sites(problem, short.offset + mean @ short.columns)
+    scored: dict[bytes, Floats] = {}
+    states = []
+    for end in fit.ends:
+        key = end.included.tobytes() + end.coordinates.round(1).tobytes()
+        if key not in scored:
+            members, effects = chosen[end.included], end.effects[end.included]
+            scan = _scan(problem, sites, Position.of(problem, members, effects, end.coordinates))
+            inclusion = np.maximum(expit(np.sign(scan.pivots) * scan.flip_log_odds), 1e-100)
+            mean, variance = scan.conditional_moments()
+            moments = inclusion * np.array([np.ones_like(mean), mean, variance + mean**2])
+            scored[key] = np.vstack([moments, expit(_prospects(scan))])
+        states.append(scored[key])
+    inclusion, first, second, prospects = np.mean(states, axis=0)
+    mean, errors = first / inclusion, np.zeros((3, problem.n_columns))
+    errors[0] = np.std([state[0] for state in states], axis=0) / np.sqrt(len(states) - 1)
+    variance = np.maximum(second / inclusion - mean**2, 0.0)
+    return np.array([inclusion * (problem.prior_inclusion > 0), mean, variance]), errors, prospects
+
+
+def _prospects_at(problem: Problem, position: Position) -> Floats:
+    members = position.included
+    predictor = problem.offset + position.effects[members] @ problem.columns[members]
+    return _prospects(_scan(problem, _sites(problem, predictor), position))
+
+
+def _prospects(scan: Scan) -> Floats:
+    """Each column's log odds of being in: beside the members, or in place of one of them."""
+    log_odds = np.sign(scan.pivots) * scan.flip_log_odds
+    outside = np.flatnonzero(scan.pivots > 0)
+    for member, row in zip(scan.submodel.members, scan.member_rows(), strict=True):
+        fit, volume = scan.pair_terms(member, outside, row[outside])
+        swaps = scan.prior_gains[member] + scan.prior_gains[outside] + fit - volume
+        swaps += min(log_odds[member], 0.0)  # any column could replace a faint one
+        log_odds[outside] = np.maximum(log_odds[outside], swaps)
+    return log_odds
+
+
+def _sites(problem: Problem, predictor: Floats) -> Sites:
+    return make_sites(problem, predictor, *problem.likelihood.expand(predictor)[1:])
+
+
+def _scan(problem: Problem, sites: Sites, position: Position) -> Scan:
+    return scan_position(problem, sites, np.zeros(problem.n_columns, bool), position)
+
+
+def _position(problem: Problem, chosen: Indices, optimum: Optimum) -> Position:
+    near = Position.near(optimum.approximation.problem, optimum)
+    members = near.included
+    return Position.of(problem, chosen[members], near.effects[members], near.coordinates)
+
+
+def _handful(problem: Problem) -> int:
+    return max(FEWEST_COLUMNS, min(HANDY_ENTRIES // problem.n_rows, problem.n_columns // 16))
+
+
+def _log_prior_of_the_rest(problem: Problem, chosen: Indices) -> float:
+    """A pool's prior counts all of its indicators already."""
+    own = problem.prior_inclusion * (True if problem.pool is None else ~problem.pool.members)
+    return float(np.log1p(-np.delete(own, chosen)).sum())

@@ -1,0 +1,176 @@
+"""Large, compact and sparse designs, and the limits on size."""
+
+import tracemalloc
+
+import numpy as np
+import pymc as pm
+import pytensor.sparse as ps
+import pytensor.tensor as pt
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+import pymc_sparsevb as svb
+from pymc_sparsevb import columns
+from pymc_sparsevb.reading.regression import read_regression
+from pymc_sparsevb.results import posterior
+
+
+def build(X, y, family="probit", product=pt.dot, rho=None, slab=lambda: 1.0):
+    with pm.Model() as model:
+        p = X.shape[1]
+        gamma = pm.Bernoulli("gamma", rho() if rho else 4 / p, shape=p)
+        effects = gamma * pm.Normal("beta", 0, slab(), shape=p)
+        eta = pm.Deterministic("eta", pm.Normal("alpha", 0, 2) + product(X, effects))
+        if family == "Gaussian":
+            pm.Normal("y", eta, pm.HalfNormal("sigma", 2), observed=y)
+        else:
+            link = svb.invprobit if family == "probit" else pm.math.sigmoid
+            pm.Bernoulli("y", link(eta), observed=y > 0)
+    return model
+
+
+def genotypes(n, p, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(-1, 2, (n, p), np.int8)
+    X[:, -1] = X[:, 0]
+    return X, X[:, :4] @ [1.0, -1.0, 0.6, 0.33] + rng.normal(size=n)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32, bool, float])
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, sparse.csr_array])
+def test_lazy_columns_act_like_an_array(dtype, layout):
+    rng = np.random.default_rng(0)
+    first, second = (100 * rng.random((130, 1500))).astype(dtype), rng.normal(size=(2, 1500))
+    picks, vectors = rng.permutation(132)[:100], rng.normal(size=(3, 1500))
+    lazy, dense = columns.Columns((layout(first), second), picks), np.vstack([first, second])[picks]
+    assert_allclose(lazy[:], dense)
+    assert_allclose(lazy[7], dense[7])
+    assert_allclose(picks @ lazy, picks @ dense)
+    assert_allclose(columns.inner_products(vectors, lazy), vectors @ dense.T)
+    assert_allclose(columns.squared_norms(lazy, vectors[0]), dense**2 @ vectors[0])
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {},
+        {"family": "logit", "rho": lambda: pm.Beta("rho", 1, 500)},
+        {"family": "Gaussian", "slab": lambda: pm.HalfNormal("tau")},
+        {"family": "Gaussian", "rho": lambda: 0.02, "slab": lambda: 0.5},
+    ],
+    ids=["probit", "shared probability", "unknown scales", "many faint columns"],
+)
+def test_screening_agrees_with_the_exact_sampler(keywords, monkeypatch):
+    X, y = genotypes(200, 2000)
+    model, options = build(X, y, **keywords), {"random_seed": 0, "draws": 1500}
+    exact = svb.sample_gibbs(model=model, **options)
+    monkeypatch.setattr(columns, "LARGE_DESIGN", 1000)
+    idata = svb.fit_mfvb(model=model, **options)
+    assert "shortlist" in idata.attrs["corrections"]
+    ours, theirs = svb.effects(idata), svb.effects(exact)
+    assert ours["pip"].iloc[[0, -2]].to_numpy() == pytest.approx(0.5, abs=0.08)
+    assert_allclose(ours["pip"], theirs["pip"], atol=0.06)
+    assert ours["pip"].sum() == pytest.approx(theirs["pip"].sum(), rel=0.07)
+    for name in {"eta", "rho", "tau", "sigma"} & set(exact["posterior"].data_vars):
+        found, expected = (each["posterior"][name].values for each in (idata, exact))
+        sd = expected.std(axis=(0, 1))
+        assert np.mean(np.abs((found - expected).mean(axis=(0, 1))) / sd) < 0.15
+        assert np.mean(found.std(axis=(0, 1)) / sd) == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("rho", [None, lambda: pm.Beta("rho", 1, 500)])
+def test_screening_keeps_the_mean_field_optimum(rho, monkeypatch):
+    X, y = genotypes(300, 1000)
+    model = build(X[:, :-1], y, rho=rho)
+    whole = svb.fit_mfvb("mean-field", model=model, draws=0)["variational"]
+    monkeypatch.setattr(columns, "LARGE_DESIGN", 1000)
+    idata = svb.fit_mfvb("mean-field", model=model, draws=50, random_seed=0)
+    assert_allclose(idata["variational"]["inclusion"], whole["inclusion"], atol=0.01)
+    assert idata["variational"]["elbo"][-1] == pytest.approx(whole["elbo"][-1].item(), abs=0.05)
+    assert_allclose(
+        idata["posterior"]["gamma"].mean(["chain", "draw"]), whole["inclusion"][:-1], atol=0.15
+    )
+
+
+def test_compact_genotypes_are_never_widened():
+    X, y = genotypes(1000, 30_000)
+    model = build(X, y)
+    svb.fit_mfvb(model=build(X[:50, :9], y[:50]), draws=0)
+    tracemalloc.start()
+    idata = svb.fit_mfvb(model=model, draws=5, random_seed=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * X.size
+    assert (idata["selection"]["pip"][1:3] > 0.99).all()
+
+
+SPARSE_PRODUCTS = {
+    "dot": lambda X, e: ps.dot(ps.as_sparse_variable(X), e),
+    "columns": lambda X, e: ps.dot(ps.as_sparse_variable(X.tocsc()), e),
+    "structured": lambda X, e: ps.structured_dot(X, e[:, None])[:, 0],
+    "transposed": lambda X, e: ps.dot(e, ps.as_sparse_variable(X).T),
+    "data": lambda X, e: ps.dot(pm.Data("X", X), e),
+    "rows": lambda X, e: ps.dot(ps.as_sparse_variable(X[::-1]), 2 * e)[::-1] * np.full(60, 0.5),
+}
+
+
+@pytest.mark.parametrize("large", [False, True])
+@pytest.mark.parametrize("spelling", SPARSE_PRODUCTS)
+def test_a_sparse_design_is_read_as_its_dense_twin(spelling, large, monkeypatch):
+    X, y = genotypes(60, 12)
+    X[:, 5] = 0
+    dense = build(X, y)
+    expected = read_regression(dense).problem
+    if large:
+        monkeypatch.setattr(columns, "LARGE_DESIGN", 100)
+    model = build(sparse.csr_matrix(1.0 * X), y, product=SPARSE_PRODUCTS[spelling])
+    problem = read_regression(model).problem
+    assert_allclose(
+        problem.columns[:] * problem.slab_variance[:, None] ** 0.5,
+        expected.columns * expected.slab_variance[:, None] ** 0.5,
+    )
+    idata = svb.fit_mfvb(model=model, draws=20, random_seed=0)
+    draws = idata["posterior"]
+    effects = (draws["gamma"].values * draws["beta"].values) @ X.T
+    assert_allclose(draws["eta"], draws["alpha"].values[..., None] + effects, atol=1e-10)
+    predicted = svb.predict(idata, model=dense)["mean"].values
+    assert_allclose(svb.predict(idata, model=model)["mean"], predicted)
+    if spelling == "data":
+        for rows in (sparse.csr_matrix(X[:3]), X[:3]):
+            assert_allclose(svb.predict(idata, {"X": rows}, model=model)["mean"], predicted[:3])
+
+
+def test_nan_in_a_large_design_is_named(monkeypatch):
+    monkeypatch.setattr(columns, "LARGE_DESIGN", 100)
+    X, y = genotypes(60, 12)
+    X = X.astype(np.float32)
+    X[7, 3] = np.nan
+    with pytest.raises(ValueError, match=r"'beta\[3\]' of the design is nan in row 7"):
+        svb.fit_mfvb(model=build(X, y))
+
+
+def test_a_dense_copy_past_the_limit_is_refused():
+    X = sparse.csr_matrix(sparse.eye(30_000, 20_000))
+    model = build(X, np.ones(30_000), product=SPARSE_PRODUCTS["dot"])
+    with pytest.raises(ValueError, match=r"4\.5 GiB.*fit_mfvb"):
+        svb.sample_gibbs(0, model=model)
+
+
+@pytest.mark.parametrize("fitter", [svb.fit_mfvb, svb.sample_gibbs, svb.fit_bas, svb.fit_im])
+def test_too_many_draws_are_refused_before_the_fit(fitter):
+    X, y = genotypes(5000, 5)
+    with pm.Model() as plain:
+        pm.Normal("y", pm.Deterministic("eta", pm.Flat("b") * X[:, 0]), observed=y)
+    with pytest.raises(ValueError, match=r"GiB.*draws=\d+.*'eta'.*var_names="):
+        fitter(model=plain if fitter is svb.fit_im else build(X, y), draws=20_000)
+
+
+def test_draws_made_in_pieces(monkeypatch):
+    model = build(*genotypes(100, 10), family="Gaussian")
+    options = {"model": model, "random_seed": 0, "draws": 30, "var_names": ["eta", "sigma"]}
+    whole = svb.fit_mfvb(**options)["posterior"]
+    monkeypatch.setattr(posterior, "ENTRIES_AT_ONCE", 500)
+    pieces = svb.fit_mfvb(**options)["posterior"]
+    for name in options["var_names"]:
+        assert_allclose(pieces[name], whole[name], atol=1e-12)
