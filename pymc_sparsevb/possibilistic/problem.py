@@ -15,7 +15,7 @@ Data = tuple[Array, ...]
 # Values and gradients at some points, the i-th of which belongs to member rows[i] of a batch.
 Objective = Callable[[Floats, Indices], tuple[Floats, Floats]]
 
-CACHED_ENTRIES = 15_000  # of one intermediate array
+CACHED_ENTRIES = 60_000  # of one intermediate array; with fewer, threads queue for the interpreter
 
 
 class Likelihood(Protocol):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import pymc_sparsevb as svb
 from tests.families.tiny import DATA, GROUP, SCALES, Tiny
@@ -61,9 +62,12 @@ def test_against_importance_sampling(case):
             )
             assert (np.abs(found - truth) <= 0.2 * (truth[2] - truth[0])).all(), name
         predicted, spread = svb.predict(idata, model=model), means.std(axis=0)
-        assert predicted["mean"].to_numpy() / spread == pytest.approx(
-            means.mean(axis=0) / spread, abs=0.2
-        )
+        # Under an unknown slab scale, an unobserved Poisson row's expectation can be infinite.
+        settled = stats.kurtosis(means) < 1000
+        assert settled.sum() >= len(settled) - 2
+        assert (abs(predicted["mean"].to_numpy() - means.mean(axis=0)) < 0.2 * spread)[
+            settled
+        ].all()
         assert table["upper"].to_numpy() / sd == pytest.approx(
             np.quantile(idata["posterior"]["effects"], 0.975, axis=(0, 1)) / sd
         )
