@@ -45,7 +45,7 @@ def main():
         output = subprocess.check_output(command, text=True).strip()
         print(output, flush=True)
         section = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-        PAGE.write_text(section.sub(f"\n{output}\n\n", PAGE.read_text("utf-8")), "utf-8")
+        PAGE.write_text(section.sub(f"\n{output}\n\n", PAGE.read_text("utf-8"), count=1), "utf-8")
 
 
 if __name__ == "__main__":

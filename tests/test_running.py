@@ -79,11 +79,11 @@ def test_progress_shows_on_long_fits_only(model, method, monkeypatch, capsys):
     ) in capsys.readouterr().out
 
 
-def interrupt_during(stage, monkeypatch):
+def interrupt_during(stage, monkeypatch, after=0):
     @contextmanager
     def interrupting_bar(enabled):
         def report(name, done, expected):
-            if name == stage:
+            if name == stage and done >= after:
                 signal.raise_signal(signal.SIGINT)
 
         yield report

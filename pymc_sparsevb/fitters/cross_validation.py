@@ -59,6 +59,7 @@ def cross_validate(
         Best first. A column for each hyperparameter; ``deviance``, minus twice the log predictive
         probability of a fold, averaged over the folds; its standard error ``deviance_se``; and
         ``accuracy``, for a binary response the share of held-out rows that had the likelier one.
+        After Ctrl-C, it has the combinations that were finished.
     """
     check_method(method, diagonal)
     folds = whole_number("folds", folds, least=2)
@@ -91,9 +92,16 @@ def cross_validate(
         # Small sweeps are mostly Python, so threads would only queue for the interpreter.
         small = method != "calibrated" and prod(regression.problem.columns.shape) < SMALL_DESIGN
         scores = []
-        for score in run.pool.stream(tasks(), serial=small):
-            scores.append(score)
-            run.report("Cross-validating", len(scores), len(grid) * folds)
+        try:
+            for score in run.pool.stream(tasks(), serial=small):
+                scores.append(score)
+                run.report("Cross-validating", len(scores), len(grid) * folds)
+        except KeyboardInterrupt:
+            if not (done := len(scores) // folds):
+                raise
+            message = f"cross_validate was interrupted after {done} of {len(grid)} combinations."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            grid, scores = grid[:done], scores[: done * folds]
 
     if failures := sum(not score.converged for score in scores):
         message = f"{failures} of the {len(scores)} fits of cross_validate didn't converge."

@@ -123,9 +123,10 @@ def fit_im(
         remember(result, run.model, inference)
 
     if not solution.converged:
+        cause = "The deviance's distribution changes too fast to interpolate"
         warnings.warn(
-            "The deviance's distribution changes too fast to interpolate, so the contour "
-            f"has errors of about {attrs['largest_contour_mcse']:.2f}. Raise simulations, or check "
+            f"{'fit_im was interrupted' if solution.interrupted else cause}, so the contour has "
+            f"errors of about {attrs['largest_contour_mcse']:.2g}. Raise simulations, or check "
             "the points that matter with contour(..., exact=True).",
             ConvergenceWarning,
             stacklevel=2,

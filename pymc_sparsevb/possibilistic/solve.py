@@ -28,6 +28,7 @@ class Solution:
     contour: Stitched | Family
     effective_size: float  # the simulations that each value of the contour is worth
     converged: bool
+    interrupted: bool = False
 
 
 def solve(
@@ -59,7 +60,8 @@ def solve(
         contour = matching.match_mass(family, stitched, alpha, workshop.rng)
     elif family is not None:
         contour = matching.match_boundary(wald, stitched, alpha)
-    return Solution(contour, size, size >= precision.least / 4)
+    converged = size >= precision.least / 4 and not stitched.interrupted
+    return Solution(contour, size, converged, stitched.interrupted)
 
 
 def draw_parameters(contour: Stitched | Family, count: int, rng: np.random.Generator) -> Floats:

@@ -4,6 +4,7 @@ The deviance T costs one evaluation, and carries the skew and the shape. Its sur
 changes slowly, so it is simulated at some anchors and interpolated.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
@@ -23,6 +24,7 @@ from pymc_sparsevb.possibilistic.surface import Surface, fit_surface, possibilit
 
 ROUNDS = (24, 16, 24, 32, 48, 72, 108)  # the anchors that each adds
 LEAST_LEVEL = 0.002
+LONG_ROUND = 3e9  # nanoseconds
 ATOM_SAMPLES = 10  # for each effective simulation that is wanted
 
 
@@ -40,6 +42,7 @@ class Stitched:
     statistic: Statistic
     surfaces: tuple[Surface, ...] = ()  # for the variants of the statistic
     atoms: Atoms | None = None
+    interrupted: bool = False
 
     @property
     def jumps(self) -> bool:
@@ -84,12 +87,24 @@ def stitch(statistic: Statistic, precision: Precision, workshop: Workshop) -> St
     share = replace(precision, budget=precision.budget / len(variants))
     first = statistic.observe(_anchors(Stitched(statistic), 8, workshop.rng))[1]
     few_outcomes = has_few_outcomes(statistic, first, workshop.rng)
+    rounds, interrupted = ROUNDS, False
     for variant in variants:
-        surface, anchors = _fit_in_rounds(variant, share, few_outcomes, workshop)
-        surfaces.append(surface)
-        truths.append(anchors)
+        finished = []
+        try:
+            for step in _fit_in_rounds(variant, share, rounds, few_outcomes, workshop):
+                finished = [step]
+        except KeyboardInterrupt:
+            if not finished or few_outcomes:
+                raise
+            # The contour is valid only with every variant, so the others get one round each.
+            rounds, interrupted = ROUNDS[:1], True
+        surfaces.append(finished[0][0])
+        truths.append(finished[0][1])
     if not few_outcomes:
-        return Stitched(statistic, tuple(surfaces))
+        return Stitched(statistic, tuple(surfaces), interrupted=interrupted)
+    if statistic.peak.estimate.unattained.any():
+        # Most anchors are far out on the plateau, and would leave the way in to rare outcomes.
+        truths.append(statistic.observe(_anchors(Stitched(statistic), 72, workshop.rng))[1])
     everywhere, affordable = np.concatenate(truths), precision.budget / statistic.cost
     total = np.clip(20 * affordable, 4 * precision.least, ATOM_SAMPLES * precision.wanted)
     atoms = collect_atoms(statistic, everywhere, int(total / len(everywhere)) + 1, workshop.rng)
@@ -97,9 +112,13 @@ def stitch(statistic: Statistic, precision: Precision, workshop: Workshop) -> St
 
 
 def _fit_in_rounds(
-    statistic: Statistic, precision: Precision, rough: bool, workshop: Workshop
-) -> tuple[Surface, Floats]:
-    """Add anchors until the surface is precise enough. Also returns the anchors' truths."""
+    statistic: Statistic,
+    precision: Precision,
+    rounds: Sequence[int],
+    rough: bool,
+    workshop: Workshop,
+) -> Iterator[tuple[Surface, Floats]]:
+    """Add anchors until the surface is precise enough. Yields it, and the anchors' truths."""
     traits = statistic.peak.problem.likelihood.traits
     affordable = precision.budget / statistic.cost
     aim = np.clip(affordable / 2, precision.least, precision.wanted)
@@ -108,7 +127,11 @@ def _fit_in_rounds(
     places: list[Floats] = []
     truths: list[Floats] = []
     deviances: list[Floats] = []
-    for size in ROUNDS:
+    if count * ROUNDS[0] * statistic.cost > LONG_ROUND and len(rounds) > 1 and not rough:
+        # A cheap draft, so that Ctrl-C has something to return.
+        draft = replace(precision, least=precision.least // 10, wanted=precision.least // 10)
+        yield from _fit_in_rounds(statistic, draft, ROUNDS[:1], rough, workshop)
+    for size in rounds:
         points = _anchors(contour, size, workshop.rng)
         observed, new_truths = statistic.observe(points)
         # Resampling is the same wherever the point is.
@@ -116,12 +139,12 @@ def _fit_in_rounds(
         truths.append(new_truths)
         deviances.append(simulate(statistic, new_truths, count, workshop))
         surface = fit_surface(np.concatenate(places), np.concatenate(deviances))
+        yield surface, np.concatenate(truths)
         contour = Stitched(statistic, (surface,))
         spent = count * len(surface.anchors) >= affordable
         enough = surface.effective_size >= (precision.least if spent else precision.wanted)
         if enough or (rough and len(truths) > 1):
-            break
-    return surface, np.concatenate(truths)
+            return
 
 
 def _anchors(contour: Stitched, count: int, rng: np.random.Generator) -> Floats:

@@ -63,6 +63,15 @@ def read_regression(
 
     With `layout_only`, the response is all zeros, so that the design may have any rows.
     """
+    try:
+        return _read(model, data, layout_only)
+    except UnsupportedModelError as error:
+        if model.observed_RVs and not model.discrete_value_vars:
+            error.args = (f"{error} With no indicators, this may be a model for fit_im.",)
+        raise
+
+
+def _read(model: pm.Model, data: Mapping[str, Any] | None, layout_only: bool) -> Regression:
     graph = read_graph(model)
     response, given = read_response(graph), replace_data(graph, data or {})
     scales, rates = find_hyperparameters(model, graph, response.noise, given)

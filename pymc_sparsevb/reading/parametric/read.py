@@ -10,6 +10,7 @@ from pymc_sparsevb.possibilistic.settings import Settings
 from pymc_sparsevb.reading.evaluate import evaluate
 from pymc_sparsevb.reading.graph import distribution_name
 from pymc_sparsevb.reading.parametric.censoring import random_limits
+from pymc_sparsevb.reading.parametric.checks import check_data
 from pymc_sparsevb.reading.parametric.derivatives import GraphMap, simplify
 from pymc_sparsevb.reading.parametric.general import model_likelihood
 from pymc_sparsevb.reading.parametric.resampling import resampled_likelihood, smoothed_likelihood
@@ -31,6 +32,7 @@ class Parametric:
 def read_parametric(model: pm.Model, settings: Settings, tune: bool = True) -> Parametric:
     """Without `tune`, even a model that has a closed form takes the general route."""
     structure = read_structure(model)
+    check_data(structure)
     parameters = structure.parameters
     limits = random_limits(structure, settings.censoring) if settings.resample == "model" else []
     likelihood: Likelihood
