@@ -240,3 +240,14 @@ def test_censoring_can_be_overridden():
     model = paper.censored_model(z, censored)
     assert fit(model, simulations=200).attrs["censoring"] == "random"
     assert fit(model, censoring="fixed", simulations=200).attrs["censoring"] == "fixed"
+
+
+def test_a_ratio_has_the_interval_of_its_log():
+    rng, treated = np.random.default_rng(0), np.arange(20) < 10
+    with pm.Model() as model:
+        effect = pm.Flat("effect")
+        pm.Deterministic("ratio", pm.math.exp(effect))
+        pm.Normal("y", pm.Flat("a") + effect * treated, 1, observed=rng.normal(treated))
+    idata = fit(model)
+    ratio, log = (svb.confidence_interval(idata, name).iloc[0, :3] for name in ("ratio", "effect"))
+    assert np.log(ratio.to_numpy(float)) == pytest.approx(log.to_numpy(float), abs=0.05)

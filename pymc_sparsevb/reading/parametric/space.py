@@ -88,11 +88,8 @@ class Space:
         values = self.flat(
             entry, start + np.where(self.structure.transformed, offsets.clip(-3, 3), offsets)
         )
-        return (
-            float(values[0, 0].round(12))
-            if np.ptp(values) <= 1e-14 * np.abs(values).max()
-            else None
-        )
+        moves = not np.isfinite(values).all() or np.ptp(values) > 1e-14 * np.abs(values).max()
+        return None if moves else float(values[0, 0].round(12))
 
     def is_random(self, name: str) -> bool:
         graphs = self.structure.of_coordinates([self.structure.named[name]], observed=True)
