@@ -107,6 +107,13 @@ def pick(columns: Matrix, chosen: Array | slice) -> Matrix:
     return columns[chosen]
 
 
+def at_rows(columns: Matrix, rows: Indices) -> Floats:
+    """columns[:, rows], as doubles of their own."""
+    if isinstance(columns, Columns):
+        return replace(columns, blocks=tuple(block[:, rows] for block in columns.blocks))[:]
+    return np.take(columns, rows, axis=1)
+
+
 def inner_products(vectors: Floats, columns: Matrix) -> Floats:
     """vectors @ columns.T."""
     return columns.times(vectors.T).T if isinstance(columns, Columns) else vectors @ columns.T

@@ -111,6 +111,7 @@ SPARSE_PRODUCTS = {
     "structured": lambda X, e: ps.structured_dot(X, e[:, None])[:, 0],
     "transposed": lambda X, e: ps.dot(e, ps.as_sparse_variable(X).T),
     "data": lambda X, e: ps.dot(pm.Data("X", X), e),
+    "operator": lambda X, e: pm.Data("X", X) @ e,
     "rows": lambda X, e: ps.dot(ps.as_sparse_variable(X[::-1]), 2 * e)[::-1] * np.full(60, 0.5),
 }
 
@@ -139,6 +140,35 @@ def test_a_sparse_design_is_read_as_its_dense_twin(spelling, large, monkeypatch)
     if spelling == "data":
         for rows in (sparse.csr_matrix(X[:3]), X[:3]):
             assert_allclose(svb.predict(idata, {"X": rows}, model=model)["mean"], predicted[:3])
+
+
+def test_sparse_integers_do_not_overflow():
+    (X, y), weights = genotypes(60, 12), np.full(60, 90, np.int8)
+    model = build(sparse.csr_matrix(2 * X), y, product=lambda X, e: ps.dot(X, e) * weights)
+    assert_allclose(read_regression(model).problem.columns[:12], 180.0 * X.T)
+
+
+def test_a_pair_that_matters_only_together_is_shortlisted():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 8200))
+    X[:, 5000] = 0.995 * X[:, 0] + 0.1 * X[:, 5000]
+    model = build(X, 5 * (X[:, 0] - X[:, 5000]) + rng.normal(size=500), "Gaussian", slab=lambda: 3)
+    idata = svb.fit_mfvb(model=model, draws=0, random_seed=0)
+    assert (idata["selection"]["pip"][[0, 5000]] > 0.9).all()
+
+
+def test_rare_variants_with_large_poisson_effects():
+    rng = np.random.default_rng(0)
+    X = rng.binomial(1, 0.003, (500, 8200)).astype(np.int8)
+    y = rng.poisson(np.exp(X[:, :20] @ np.full(20, 2.5)))
+    with pm.Model():
+        effects = pm.Bernoulli("gamma", 0.001, shape=8200) * pm.Normal("beta", shape=8200)
+        eta = pm.Deterministic("eta", pm.Flat("alpha") + pt.dot(X, effects))
+        pm.Deterministic("spread", eta.var())
+        pm.Poisson("y", pt.exp(eta), observed=y)
+        draws = svb.fit_mfvb("mean-field", draws=20, random_seed=0)["posterior"]
+    assert_allclose(draws["spread"], draws["eta"].var("eta_dim_0"))
+    assert np.median(draws["eta"].values[..., y > 8]) == pytest.approx(2.5, abs=0.3)
 
 
 def test_nan_in_a_large_design_is_named(monkeypatch):

@@ -22,7 +22,7 @@ from pymc_sparsevb.possibilistic.simulation import Workshop, simulate
 from pymc_sparsevb.possibilistic.statistic import Statistic
 from pymc_sparsevb.possibilistic.surface import Surface, fit_surface, possibility_of, radius_of
 
-ROUNDS = (24, 16, 24, 32, 48, 72, 108)  # the anchors that each adds
+ROUNDS: Sequence[int] = (24, 16, 24, 32, 48, 72, 108)  # the anchors that each adds
 LEAST_LEVEL = 0.002
 LONG_ROUND = 3e9  # nanoseconds
 ATOM_SAMPLES = 10  # for each effective simulation that is wanted

@@ -15,6 +15,7 @@ from pytensor.scalar import Composite
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.utils import import_func_from_string
+from scipy.sparse import issparse
 
 from pymc_sparsevb.arrays import Array
 from pymc_sparsevb.columns import LARGE_DESIGN, times
@@ -83,9 +84,9 @@ def is_product(op: Any) -> bool:
 
 
 def _is_compact(matrix: Any) -> bool:
-    """Whether NumPy's own product would widen a large matrix whole."""
+    """Whether NumPy's own product would fail on it, or widen a large matrix whole."""
     is_matrix = isinstance(matrix, np.ndarray) and matrix.ndim == 2
-    return is_matrix and matrix.size > LARGE_DESIGN and matrix.dtype != float
+    return issparse(matrix) or (is_matrix and matrix.size > LARGE_DESIGN and matrix.dtype != float)
 
 
 def _run_blockwise(node: Apply, inputs: list[Any]) -> list[Any]:

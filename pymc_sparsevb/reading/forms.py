@@ -102,7 +102,7 @@ def as_matrix(factors: Sequence[Factor], shape: tuple[int, ...]) -> Matrix:
         np.broadcast_to(a, (*shape[:-1], 1)).ravel() for a in (sparse[0].values, product(others))
     )
     matrix = matrix if np.array_equal(rows, np.arange(matrix.shape[0])) else matrix[rows]
-    return csr_array(matrix * weights[:, None]) if others else matrix
+    return csr_array(matrix * weights[:, None].astype(float)) if others else matrix
 
 
 def centre_code(slab: Array) -> Array:
@@ -350,9 +350,10 @@ def values_at(form: Form, indicators: Array, slabs: Floats) -> Floats:
             shared = [f.sparse is None and f.values.size == f.values.shape[-1] for f in factors]
             scales = product(f.values.ravel() for f in itertools.compress(factors, shared))
             data = [f for f, is_shared in zip(factors, shared, strict=True) if not is_shared]
-            matrix = as_matrix(data, (*form.shape, part.count))
+            shape = np.broadcast_shapes([1] * len(form.shape), *(f.values.shape[:-1] for f in data))
+            matrix = as_matrix(data, (*shape, part.count))
             effects = variables.reshape(len(slabs), -1) * scales
-            result += times(matrix, effects.T).T.reshape(result.shape)
+            result += times(matrix, effects.T).T.reshape(len(slabs), *shape)
         else:
             result += (variables * part.weights).sum(axis=-1)
     return result

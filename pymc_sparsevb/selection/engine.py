@@ -20,7 +20,7 @@ from functools import cached_property
 import numpy as np
 
 from pymc_sparsevb.arrays import Floats, Indices
-from pymc_sparsevb.columns import inner_products, squared_norms
+from pymc_sparsevb.columns import at_rows, inner_products, squared_norms
 from pymc_sparsevb.selection.covariance import inverse_root, log_determinant
 from pymc_sparsevb.selection.problem import Problem
 
@@ -157,9 +157,9 @@ class Scan:
 
     def residual_columns(self, rows: Indices) -> Floats:
         """Some rows of the weighted design, less its regression on the members; p by len(rows)."""
-        columns = np.take(self.problem.columns, rows, axis=1)
+        columns = at_rows(self.problem.columns, rows)
         columns -= self.projection.T @ (self.submodel.root.T @ columns[self.submodel.members])
-        return columns * np.sqrt(self.sites.weights[rows])
+        return np.multiply(columns, np.sqrt(self.sites.weights[rows]), out=columns)
 
     def pair_terms(self, first: Indices, second: Indices, cross: Floats) -> tuple[Floats, Floats]:
         """r_F' S_FF^-1 r_F / 2 and log |det S_FF| / 2 for pairs F, given S[first, second]."""

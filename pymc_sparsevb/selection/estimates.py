@@ -89,8 +89,14 @@ def smooth(
     1 / sqrt(iterations), nor the mean predictor by more than its Monte Carlo error may be.
     """
     walked = _average(stretches)
-    visits = iterations * scanned[0] * (1 - scanned[0])
-    shift = (scanned[0] - walked[0]) / (1 + (visits / SMOOTHING_VISITS) ** 2)
+    chances = scanned[0]
+    trust = 1 / (1 + (iterations * chances * (1 - chances) / SMOOTHING_VISITS) ** 2)
+    if problem.pool or problem.scales:
+        # A hyperparameter moves all faint columns together, and the scans saw few of its values.
+        faint, prior = trust * (chances < 0.1), SMOOTHING_VISITS / iterations
+        ratio = (faint @ walked[0] + prior) / (faint @ chances + prior)
+        chances = np.where(chances < 0.1, chances * ratio, chances)
+    shift = (chances - walked[0]) * trust
     shift = np.clip(shift, -(iterations**-0.5), iterations**-0.5) * problem.selectable
     shift = (
         np.where(np.arange(len(shift)) < len(shift) - len(problem.spiked), 1, -1)

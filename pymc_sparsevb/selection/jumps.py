@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from pymc_sparsevb.arrays import Flags, Floats, Indices
+from pymc_sparsevb.arrays import Array, Flags, Floats, Indices, in_pieces
 from pymc_sparsevb.selection.engine import Scan, Submodel, drop_log_odds, fit_submodel, scan
 
 # For an increasing tuple of columns, the best log odds seen for flipping them all, from each
@@ -65,11 +65,15 @@ def unit_swaps(here: Scan, loose: Flags) -> Jumps:
 def outside_pairs(here: Scan, loose: Flags) -> Iterator[Jumps]:
     """Joint additions. Such columns are nearly collinear, which a few rows are enough to show."""
     outside = np.flatnonzero((here.pivots > 0) & here.problem.singles & ~loose)
-    outside = outside[np.argsort(-here.flip_log_odds[outside])]
-    sketch = here.residual_columns(np.argsort(-here.sites.weights)[:SKETCH_ROWS])[outside]
+    sketch = here.residual_columns(np.argsort(-here.sites.weights)[:SKETCH_ROWS])
     sketch /= np.sqrt(np.vecdot(sketch, sketch) + 1e-300)[:, None]
     sketch = sketch.astype(np.float32)
     n_probes = min(len(outside), MAX_CORRELATIONS // max(len(outside), 1))
+    if n_probes < len(outside):
+        # Not every column can be a probe, but near-copies are found anyway.
+        yield from _neighbouring_pairs(here, outside, sketch[outside])
+    outside = outside[np.argsort(-here.flip_log_odds[outside])]
+    sketch = sketch[outside]
     for start in range(0, n_probes, PROBE_BLOCK):
         closeness = np.abs(sketch[start : start + PROBE_BLOCK] @ sketch[start:].T)
         np.fill_diagonal(closeness, 0.0)
@@ -82,6 +86,22 @@ def outside_pairs(here: Scan, loose: Flags) -> Iterator[Jumps]:
             closeness[probes, nearest] = 0.0
             first, second = outside[start + probes[close]], outside[start + nearest[close]]
             yield _useful_pairs(here, first, second, here.outside_entries(first, second))
+
+
+def _neighbouring_pairs(here: Scan, outside: Indices, sketch: Array) -> Iterator[Jumps]:
+    """Near-copies agree in the signs of most of their entries, and so meet when sorted by those."""
+    found, bits = [], int(np.log2(len(outside))) + 1
+    for start in range(0, sketch.shape[1] - bits, bits // 2):
+        signs = sketch[:, start : start + bits] > 0
+        order = np.argsort((signs ^ signs[:, :1]) @ 2 ** np.arange(bits), kind="stable")
+        for some in in_pieces(np.column_stack([order[:-1], order[1:]]), 10_000):
+            closeness = np.abs(np.vecdot(sketch[some[:, 0]], sketch[some[:, 1]]))
+            found.append(some[closeness > 0.9])
+    pairs = outside[np.unique(np.concatenate([np.empty((0, 2), np.intp), *found]), axis=0)]
+    likeliest = np.argsort(-here.flip_log_odds[pairs].sum(axis=1))
+    affordable = pairs[likeliest[: MAX_CORRELATIONS // here.problem.n_rows]]
+    for first, second in (some.T for some in in_pieces(affordable, PROBE_BLOCK)):
+        yield _useful_pairs(here, first, second, here.outside_entries(first, second))
 
 
 def rival_models(here: Scan, loose: Flags) -> Iterator[Jumps]:

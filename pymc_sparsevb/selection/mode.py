@@ -8,6 +8,8 @@ from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.families.likelihood import Likelihood
 from pymc_sparsevb.selection.covariance import solve
 
+STEEP = 1e6
+
 
 @dataclass(frozen=True)
 class Mode:
@@ -43,6 +45,9 @@ def find_mode(
         return Mode(point, value - penalty, predictor, slope, curvature)
 
     mode = evaluate(start)
+    if mode.curvature.max(initial=0) > STEEP:
+        # A guess that overshot an exponential link would drown the prior in rounding.
+        mode = max(mode, evaluate(centre), key=lambda each: each.objective)
     for _ in range(max_steps):
         gradient = columns @ mode.slope - precision * (mode.point - centre)
         step = solve(precision, columns * np.sqrt(mode.curvature), gradient)

@@ -22,6 +22,7 @@ from pymc_sparsevb.selection.calibration import calibrate
 from pymc_sparsevb.selection.cavi import Optimum, Shortlist
 from pymc_sparsevb.selection.engine import Scan, Sites, make_sites
 from pymc_sparsevb.selection.estimates import WalkFit
+from pymc_sparsevb.selection.jumps import outside_pairs
 from pymc_sparsevb.selection.mean_field import mean_field_steps
 from pymc_sparsevb.selection.problem import Marginals, Problem, Report
 from pymc_sparsevb.selection.start import fit_members
@@ -43,7 +44,7 @@ def screened_steps(problem: Problem, coordinates: Floats, report: Report) -> Ite
     """The mean-field optimum on ever longer shortlists, with w = 0 for the other columns."""
     chosen = np.flatnonzero(problem.starts_in)
     start = fit_members(problem.at(coordinates), chosen).point
-    log_odds = _prospects_at(problem, Position.of(problem, chosen, start, coordinates))
+    log_odds = _prospects(_scan_at(problem, Position.of(problem, chosen, start, coordinates)))
     while True:
         count = max(_handful(problem), len(chosen))
         log_odds[chosen] = -np.inf
@@ -56,7 +57,7 @@ def screened_steps(problem: Problem, coordinates: Floats, report: Report) -> Ite
             # So much matters that screening saves nothing.
             yield from mean_field_steps(problem.dense(), coordinates, report)
             return
-        log_odds = _prospects_at(problem, _position(problem, chosen, optimum))
+        log_odds = _prospects(_scan_at(problem, _position(problem, chosen, optimum)))
         done = np.delete(log_odds, chosen).max() < PROMISING_LOG_ODDS
         yield replace(
             optimum,
@@ -92,6 +93,8 @@ def calibrate_screened(
         return calibrate(problem.dense(), start, n_draws, rng, mapper, report)
     start = _position(problem, optimum.shortlist.chosen, optimum)
     chances = np.where(start.included, 1.0, optimum.shortlist.chances)
+    for pairs in outside_pairs(_scan_at(problem, start), np.zeros(problem.n_columns, bool)):
+        chances[[column for pair in pairs for column in pair]] = 1.0
     for _ in range(MOST_WALKS):
         shares = np.clip(chances / FAINT, min(_handful(problem) / problem.n_columns, 1), 1)
         chosen = _sample(shares, rng)
@@ -157,10 +160,10 @@ def _score_all(
     return np.array([inclusion * (problem.prior_inclusion > 0), mean, variance]), errors, prospects
 
 
-def _prospects_at(problem: Problem, position: Position) -> Floats:
+def _scan_at(problem: Problem, position: Position) -> Scan:
     members = position.included
     predictor = problem.offset + position.effects[members] @ problem.columns[members]
-    return _prospects(_scan(problem, _sites(problem, predictor), position))
+    return _scan(problem, _sites(problem, predictor), position)
 
 
 def _prospects(scan: Scan) -> Floats:

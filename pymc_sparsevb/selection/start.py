@@ -25,7 +25,8 @@ def prepare(problem: Problem) -> tuple[Problem, Floats]:
         if problem.likelihood.is_quadratic
         else 1.0
     )
-    wide = FLATNESS * max(size, 1e-100) ** 2 * problem.n_rows / (problem.squared_norms + 1e-300)
+    norms = np.where(problem.squared_norms > 0, problem.squared_norms, 1.0)
+    wide = FLATNESS * max(size, 1e-100) ** 2 * problem.n_rows / norms
     problem = problem.changed(slab_variance=np.where(flat, wide, problem.slab_variance))
     for _ in range(3 if problem.likelihood.is_quadratic else 1):
         mode = fit_members(problem.at(coordinates), forced)
