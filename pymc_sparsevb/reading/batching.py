@@ -145,10 +145,11 @@ def _draw(node: Apply, inputs: list[Any]) -> Call:
         padding = (1,) * (len(size) + core + 1 - array.ndim)
         return np.moveaxis(array.reshape(padding + array.shape), -1, 0)
 
-    sample = SAMPLERS.get(op.name, op.rng_fn)
     arrange = bind(lambda *arrays: list(map(leading, arrays, cores)), parameters)
 
     def draw(state: tuple[np.random.Generator, int], *varying: Array) -> Array:
+        # Looked up late, because a pickled rng_fn loses its module's lazy imports.
+        sample = SAMPLERS.get(op.name, op.rng_fn)
         draws = sample(state[0], *arrange(*varying), (state[1], *size))
         return np.ascontiguousarray(np.moveaxis(np.asarray(draws, op.dtype), 0, -1))
 
