@@ -70,7 +70,8 @@ class Columns:
         return result.reshape(*np.shape(picks), self.shape[1])
 
     def __rmatmul__(self, effects: Floats) -> Floats:
-        weights = np.bincount(self.picks, effects, sum(block.shape[0] for block in self.blocks))
+        count = sum(block.shape[0] for block in self.blocks)
+        weights = np.bincount(self.picks, effects, count).astype(float)
         parts = [times(b.T, weights[k : k + b.shape[0]]) for b, k in self._placed_blocks()]
         return np.sum(parts, axis=0)
 
