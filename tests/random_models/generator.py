@@ -49,6 +49,7 @@ def _blocks(rng, plan):
     if kinds:
         is_binary = plan.family in ("probit", "logit") and not plan.has("binomial")
         rows_per_column = rng.uniform(25, 45) * (1.4 if is_binary or plan.has("crowd") else 0.7)
+        rows_per_column *= 2.5 if plan.risks_separation and is_binary else 1
         n = int(rows_per_column * max(4, sum(map(sum, widths))))
         count = rng.integers(0, 1 + np.clip(room, 0, 5))
     elif plan.kind in designs.ORDINARY:
@@ -165,7 +166,9 @@ def _builder(rng, seed, plan):
             sd[members] = relative_slab * np.sqrt(np.mean(effects[members] ** 2))
         if sets and shares_slab:
             sd[owner[groups] >= len(sets)] = max(sd[0], slab if plan.has("crowd") else 0)
-        eta = offset + baseline + (X - X.mean(0)) @ effects
+        signal = (X - X.mean(0)) @ effects
+        centre = (signal.min() + signal.max()) / 2 if plan.risks_separation else 0
+        eta = offset + baseline + signal - centre
         y = _respond(plan.family, eta, trials, uniforms)
         return Case(
             seed=seed,

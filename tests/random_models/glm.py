@@ -12,7 +12,7 @@ from tests.random_models.algebra import batches, log_bayes_factor, log_determina
 
 # A block of draws: three quarters are Normal and the rest a wider Student t, in antithetic pairs.
 BLOCK, HEAVY, FREEDOM, WIDTH = 16, 4, 3, 1.3
-PILOT_BLOCKS, PILOT_ROUNDS = 16, 3
+PILOT_BLOCKS, PILOT_ROUNDS = 16, 10
 BATCH_ENTRIES = 150_000
 
 
@@ -160,11 +160,11 @@ def _draw_blocks(likelihood, columns, centre, spread, rng):
     return z, joint - proposal + np.linalg.slogdet(spread)[1][:, None]
 
 
-def _adapt(likelihood, columns, centre, spread, rng):
+def _adapt(likelihood, columns, centre, spread, blocks, rng):
     """Move one model's proposal towards the posterior's moments, as far as pilot draws warrant."""
     size = len(centre)
     for _ in range(PILOT_ROUNDS):
-        centres = np.tile(centre, (PILOT_BLOCKS, 1))
+        centres = np.tile(centre, (blocks, 1))
         z, logs = _draw_blocks(likelihood, columns, centres, spread[None], rng)
         z, weights = z.reshape(-1, size), softmax(logs.ravel())
         mean = weights @ z
@@ -172,6 +172,8 @@ def _adapt(likelihood, columns, centre, spread, rng):
         trust = 1 / (1 + size * weights @ weights)
         centre = centre + trust * spread @ mean
         spread = spread @ np.linalg.cholesky(trust * covariance + (1 - trust) * np.eye(size))
+        if 1 / (weights @ weights) > 0.25 * len(weights):
+            break
     return centre, spread
 
 
@@ -192,7 +194,8 @@ def sample_log_evidence(case, gamma, sigma, tau, which, rng):
             centres = np.tile(centre[k], (4, 1))
             logs = _draw_blocks(*proposal[:2], centres, spread[k, None], rng)[1]
             if np.ptp(logsumexp(logs, axis=1)) > 0.4:
-                centre[k], spread[k] = _adapt(*proposal, rng)
+                blocks = np.clip(counts[k] // 8, PILOT_BLOCKS, 16 * PILOT_BLOCKS)
+                centre[k], spread[k] = _adapt(*proposal, blocks, rng)
         places = np.concatenate([asked[row] for row in peaks.rows])
         owners = np.repeat(np.arange(len(counts)), counts)
         step = 1 + BATCH_ENTRIES // (BLOCK * len(likelihood.counts))

@@ -38,6 +38,12 @@ class Plan:
         return feature in self.features
 
     @property
+    def risks_separation(self):
+        """Whether a few columns of the crowd might separate a small control arm, unseen."""
+        is_binary = self.family in ("probit", "logit")
+        return is_binary and self.kind == "control and treatments" and self.has("crowd")
+
+    @property
     def most_indicators(self):
         """In the core, whose models are each scored at every node of the unknown scales."""
         if self.family == "Gaussian":

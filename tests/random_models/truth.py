@@ -71,7 +71,7 @@ def approximate(case, table):
         # The leading states and the best of each size get odds of their own; the rest, an average.
         sizes, order = bits.sum(1)[model], np.argsort(-logs)
         best_of_size = order[np.unique(sizes[order], return_index=True)[1]]
-        own = np.union1d(order[: 8000 if case.family == "Gaussian" else 800], best_of_size)
+        own = np.union1d(order[: 20_000 if case.family == "Gaussian" else 4000], best_of_size)
         gamma = np.zeros((len(own), len(case.crowd)), bool)
         gamma[:, case.core] = bits[model[own]]
         scales = table.sigma[node[own]], table.tau[node[own]]
@@ -163,7 +163,7 @@ def correct(case, q, count, rng):
 def sample_until_accurate(case, q, effort, rng):
     """Aim at an error in the log odds of 0.01 at even odds, rising to 0.02 at the smallest."""
     rows = 100 if case.family == "Gaussian" else max(len(case.y), 30)
-    count, most = int(effort * FIRST_DRAWS), int(effort * min(6e6 / rows, 2e7 / len(case.crowd)))
+    count, most = int(effort * FIRST_DRAWS), int(effort * min(1.2e7 / rows, 2e7 / len(case.crowd)))
     while True:
         pip, error = correct(case, q, count, rng)
         rarer = np.minimum(pip, 1 - pip)
