@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
@@ -21,6 +22,7 @@ from pymc_sparsevb.reading.regression import Regression, read_regression
 from pymc_sparsevb.reading.zellner import read_zellner
 from pymc_sparsevb.results.groups import selection_dataset
 from pymc_sparsevb.selection.averaging.priors import read_conjugacy
+from pymc_sparsevb.selection.copies import average_copies
 
 if TYPE_CHECKING:
     from pymc_sparsevb.selection.averaging.space import Frame, Space
@@ -84,6 +86,7 @@ def fit_bas(
     from pymc_sparsevb.selection.averaging import summaries
     from pymc_sparsevb.selection.averaging.building import build_space
     from pymc_sparsevb.selection.averaging.search import Plan, search
+    from pymc_sparsevb.selection.averaging.starts import starting_models
 
     with start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run:
         regression = read_regression(run.model)
@@ -97,7 +100,9 @@ def fit_bas(
         problem, zellner = problem.dense(), read_zellner(regression)
         conjugacy = read_conjugacy(problem, zellner, evidence)
         space, frame = build_space(problem, conjugacy, zellner, evidence, max_size)
-        plan = Plan(method, n_models, _start(start, regression, space, frame), update_every)
+        find_modes = partial(starting_models, problem, space, frame, run.rng)
+        chances = _start(start, regression, space, frame)
+        plan = Plan(method, n_models, chances, update_every, run.chains, find_modes)
         average, name = search(space, plan, n_draws, run.rng, run.pool.map, run.report)
         if average.sums[2, -1] > 1e-8:
             raise UnsupportedModelError(
@@ -107,6 +112,8 @@ def fit_bas(
 
         marginals = summaries.marginals(space, frame, average.sums)
         errors = summaries.monte_carlo_errors(space, frame, average)
+        if errors is not None:
+            marginals, errors = average_copies(problem, marginals, errors)
         groups = {
             "selection": selection_dataset(regression, marginals, errors),
             "models": models_dataset(

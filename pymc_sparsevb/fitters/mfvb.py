@@ -1,4 +1,4 @@
-"""Variational Bayes for spike-and-slab regression."""
+"""Spike-and-slab regression: exact MCMC from a variational start, or the variational fit alone."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,17 +11,12 @@ import xarray as xr
 
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning, quoted
+from pymc_sparsevb.fitters.chains import walk_attrs, walk_complaint, walk_selection
 from pymc_sparsevb.fitters.requirements import check_for_method
-from pymc_sparsevb.fitters.run import (
-    Seed,
-    check_regression_draws,
-    package_regression,
-    start_run,
-    walk_attrs,
-)
+from pymc_sparsevb.fitters.run import Seed, check_regression_draws, package_regression, start_run
 from pymc_sparsevb.reading.regression import Regression, read_regression
 from pymc_sparsevb.results.groups import coefficient_dataset, selection_dataset
-from pymc_sparsevb.selection.problem import Marginals, Report
+from pymc_sparsevb.selection.problem import Marginals, Position, Report
 
 if TYPE_CHECKING:
     from pymc_sparsevb.selection.cavi import Optimum
@@ -54,10 +49,11 @@ def fit_mfvb(
     Parameters
     ----------
     method
-        ``"calibrated"`` corrects the mean-field optimum until it agrees with the exact posterior.
-        ``"mean-field"`` stops at that optimum, which is overconfident. ``"paper"`` is the
-        iteration of Fasano and Rebaudo, for their probit model alone, and often ends in a far worse
-        one.
+        ``"calibrated"``, the default, is exact MCMC from a variational start. It searches for the
+        posterior's modes, and runs until its chains agree and its Monte Carlo errors are small.
+        The other two are the closed-form fits. ``"mean-field"`` stops at the variational optimum,
+        which is overconfident. ``"paper"`` is the iteration of Fasano and Rebaudo, for their probit
+        model alone, and often ends in a far worse one.
     diagonal
         For ``"paper"`` only: its shortcut for very many columns, which leaves the covariances
         between coefficients out of the update of the inclusion probabilities.
@@ -79,7 +75,8 @@ def fit_mfvb(
     -------
     InferenceData or DataTree
         What ``pm.sample`` would return, with the further groups ``selection`` and
-        ``variational``. Ctrl-C returns what is finished, marked as not converged.
+        ``variational``. The default's draws keep their chains and their order. A fit that doesn't
+        converge gives a ``ConvergenceWarning``, as does Ctrl-C, which returns what is finished.
 
     Raises
     ------
@@ -89,48 +86,46 @@ def fit_mfvb(
     check_method(method, diagonal)
     # Imported here so that importing the package doesn't load Numba.
     from pymc_sparsevb.selection.cavi import draw_effects, published_steps
-    from pymc_sparsevb.selection.mean_field import mean_field_steps
-    from pymc_sparsevb.selection.screening import (
-        calibrate_screened,
-        can_screen,
-        screened_steps,
-        widen,
-    )
+    from pymc_sparsevb.selection.fit import sample_until_precise, search_modes, variational_steps
+    from pymc_sparsevb.selection.screening import can_screen, widen
     from pymc_sparsevb.selection.start import prepare
 
     with start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run:
         regression = read_regression(run.model)
         check_for_method(regression, method)
         check_regression_draws(run, regression)
-        (problem, coordinates), n_draws = prepare(regression.problem), run.chains * run.draws
+        problem, coordinates = prepare(regression.problem)
+        problem = problem if can_screen(problem) and method != "paper" else problem.dense()
         if method == "paper":
-            steps = published_steps(problem.dense(), diagonal=diagonal)
-        elif can_screen(problem):
-            steps = screened_steps(problem, coordinates, run.report)
+            steps = published_steps(problem, diagonal=diagonal)
         else:
-            steps = mean_field_steps(problem := problem.dense(), coordinates, run.report)
+            steps = variational_steps(problem, Position.empty(problem, coordinates), run.report)
         optimum = _finish(steps, run.report, is_the_answer=method != "calibrated")
+        if method == "calibrated" or (problem.scales and optimum.converged):
+            optimum, modes = search_modes(problem, optimum, run.rng, run.report)
         marginals = widen(problem, optimum)
 
         attrs: dict[str, Any] = {"method": method, "diagonal": int(diagonal)}
         if method == "calibrated":
-            fit = calibrate_screened(problem, optimum, n_draws, run.rng, run.pool.map, run.report)
-            effects, converged = fit.draws, fit.finished
-            selection = selection_dataset(regression, fit.marginals, fit.errors)
+            fit = sample_until_precise(
+                problem, optimum, modes, run.chains, run.draws, run.rng, run.pool.map, run.report
+            )
+            effects, complaint = fit.draws, walk_complaint(regression, fit)
+            run, selection = replace(run, draws=fit.length), walk_selection(regression, fit)
             attrs |= {"corrections": ", ".join(fit.moves), **walk_attrs(fit)}
         else:
-            effects = draw_effects(optimum, problem, n_draws, run.rng)
-            converged = optimum.converged
+            effects = draw_effects(optimum, problem, run.chains * run.draws, run.rng)
+            complaint = "" if optimum.converged else "Its bound was still rising."
             selection = selection_dataset(regression, marginals)
             attrs |= {"corrections": "none", "iterations": len(optimum.bounds)}
         variational = _variational(regression, marginals, optimum)
         groups = {"selection": selection, "variational": variational}
         result = package_regression(
-            run, regression, effects, groups, attrs | {"converged": int(converged)}
+            run, regression, effects, groups, attrs | {"converged": int(not complaint)}
         )
 
-    if not converged:
-        warnings.warn(_complaint(attrs), ConvergenceWarning, stacklevel=2)
+    if complaint:
+        warnings.warn(_warning(attrs, complaint), ConvergenceWarning, stacklevel=2)
     return result
 
 
@@ -163,8 +158,9 @@ def _variational(regression: Regression, q: Marginals, optimum: "Optimum") -> xr
     return dataset.assign(elbo=("step", optimum.bounds), converged=optimum.converged)
 
 
-def _complaint(attrs: dict[str, Any]) -> str:
-    message = f"fit_mfvb stopped after {attrs['iterations']} iterations without converging."
+def _warning(attrs: dict[str, Any], complaint: str) -> str:
+    message = f"fit_mfvb stopped after {attrs['iterations']} iterations without converging. "
+    message += complaint
     if "largest_pip_mcse" in attrs:
         message += (
             f" The Monte Carlo errors reach {attrs['largest_pip_mcse']:.2g} for an inclusion "

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -19,13 +19,10 @@ from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.fitters.progress import progress_bar
 from pymc_sparsevb.pool import Pool, open_pool
 from pymc_sparsevb.reading.regression import Regression
-from pymc_sparsevb.results.groups import FORMAT_VERSION, data_groups, model_dataset
+from pymc_sparsevb.results.groups import FORMAT_VERSION, data_groups, model_dataset, sample_stats
 from pymc_sparsevb.results.posterior import draw_sizes, posterior_arrays
 from pymc_sparsevb.selection.problem import Draws, Report
 from pymc_sparsevb.version import __version__
-
-if TYPE_CHECKING:
-    from pymc_sparsevb.selection.estimates import WalkFit
 
 Seed = int | Sequence[int] | np.random.Generator | np.random.RandomState | None
 MOST_DRAW_BYTES = 2 * 2**30
@@ -110,6 +107,9 @@ def package_regression(
     arrays, shape = {}, (run.chains, run.draws)
     if run.draws:
         arrays = posterior_arrays(regression, effects, run.names, shape, run.rng, run.pool.map)
+        if len(effects.log_densities) or not attrs["converged"]:
+            stats = sample_stats(regression, effects, shape, converged=bool(attrs["converged"]))
+            groups = {"sample_stats": stats, **groups}
     observations = {regression.graph.response_name: regression.observations}
     return package(run, arrays, observations, groups, attrs)
 
@@ -137,14 +137,6 @@ def package(
     for group in groups.values():
         group.attrs.update(attrs)
     return make_result(groups, attrs)
-
-
-def walk_attrs(fit: "WalkFit") -> dict[str, Any]:
-    return {
-        "iterations": fit.iterations,
-        "largest_pip_mcse": float(fit.errors[0].max()),
-        "largest_mean_mcse_in_sds": float(fit.errors[1].max()),
-    }
 
 
 def _stored_names(model: pm.Model, var_names: Sequence[str] | None) -> list[str]:

@@ -15,7 +15,7 @@ from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.reading.regression import read_regression
 from pymc_sparsevb.results.groups import FORMAT_VERSION, layout_dataset
 
-SUMMARIES = ["sd_if_included", "pip_mcse", "mean_mcse", "sd_mcse", "ess", "r_hat"]
+SUMMARIES = ["sd_if_included", "pip_mcse", "mean_mcse", "sd_mcse", "ess", "r_hat", "sampling_share"]
 
 
 def interval_tails(level: float) -> Floats:

@@ -20,9 +20,9 @@ from pymc_sparsevb.results.access import (
     own_group,
     own_selection,
 )
-from pymc_sparsevb.results.diagnostics import effective_sample_size
 from pymc_sparsevb.results.groups import coefficient_index
 from pymc_sparsevb.results.parameters import parameter_tables
+from pymc_sparsevb.selection.diagnostics import mixing
 
 STATISTICS = ["pip", "mean", "sd"]
 # Gaps too small to matter: in probability, and in the larger of the two fits' sds.
@@ -205,7 +205,7 @@ def _chain_errors(selection: xr.Dataset, posterior: xr.Dataset) -> dict[str, np.
         chains = draws[:, measured].reshape(
             posterior.sizes.get("chain", 1), posterior.sizes.get("draw", 1), -1
         )
-        ess[measured] = effective_sample_size(chains)
+        ess[measured] = mixing(chains)[1]
         ess[np.isnan(ess) | (seldom_flips & (name == "pip"))] = np.nanmin(ess, initial=size)
         errors[name] = draws.std(axis=0) / np.sqrt(ess)
         if name == "pip":

@@ -16,7 +16,7 @@ from pymc_sparsevb.columns import LARGE_DESIGN
 from pymc_sparsevb.compat import constant_variables
 from pymc_sparsevb.reading.priors import FreeVariable
 from pymc_sparsevb.reading.regression import Regression
-from pymc_sparsevb.selection.problem import Marginals
+from pymc_sparsevb.selection.problem import Draws, Marginals
 
 FORMAT_VERSION = 1
 LABEL_TYPES = {"str": str, "int": int, "float": float}
@@ -145,3 +145,26 @@ def selection_dataset(
             errors[2] > 0, errors[2] * sd, np.minimum(errors[0] * square / (2 * sd), sd)
         )
     return layout_dataset(regression, summary)
+
+
+def sample_stats(
+    regression: Regression, draws: Draws, shape: tuple[int, int], *, converged: bool
+) -> xr.Dataset:
+    """Each draw's number of included masked columns and, from a Markov chain, its log density.
+
+    R-hat can't show every way to fail, such as an interrupted run or a mode that no chain reached.
+    The one flag that ArviZ reads is `diverging`, so it marks the last draws of such a fit.
+    """
+    problem = regression.problem
+    masked = (problem.indicators >= 0) & ~problem.is_spike
+    diverging = np.zeros(shape, bool)
+    diverging[:, -1] = not converged
+    arrays = {"model_size": np.bincount(draws.draw[masked[draws.column]], minlength=prod(shape))}
+    arrays |= {"lp": draws.log_densities} if len(draws.log_densities) else {}
+    return xr.Dataset(
+        {
+            name: (("chain", "draw"), array.reshape(shape))
+            for name, array in (arrays | {"diverging": diverging}).items()
+        },
+        {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])},
+    )

@@ -96,6 +96,11 @@ def _likeliest(
     _, first, counts = np.unique(
         np.packbits(included, axis=1), axis=0, return_index=True, return_counts=True
     )
+    # A screened fit's stand-ins are in the draws for many faint columns, each as likely as itself.
+    if "sampling_share" in selection:
+        draw, column = np.nonzero(included[first])
+        log_shares = np.log(selection["sampling_share"].to_numpy()[masked])
+        counts = counts * np.exp(np.bincount(draw, log_shares[column], len(first)))
     order = np.argsort(-counts, kind="stable")[:n]
     return (
         labels,

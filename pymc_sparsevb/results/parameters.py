@@ -10,7 +10,7 @@ import xarray as xr
 from pymc_sparsevb.compat import Result, get_group
 from pymc_sparsevb.errors import entry_label, quoted
 from pymc_sparsevb.results.access import flat_draws
-from pymc_sparsevb.results.diagnostics import effective_sample_size
+from pymc_sparsevb.selection.diagnostics import mixing
 
 
 def parameter_tables(
@@ -44,7 +44,7 @@ def _table(posterior: xr.Dataset, variables: Sequence[str], independent: bool) -
         size = np.full(len(labels), float(len(draws)))
         if not independent:
             chains = values.reshape(posterior.sizes.get("chain", 1), -1, len(labels))
-            size = np.nan_to_num(effective_sample_size(chains), nan=1.0)
+            size = np.nan_to_num(mixing(chains)[1], nan=1.0)
         errors.append(values.std(axis=0) / np.sqrt(size))
     sd = draws.std(axis=0)
     columns = {

@@ -1,46 +1,65 @@
-"""Correct the mean-field optimum towards the exact posterior.
+"""Exact MCMC that goes on until it is precise, so an easy problem is quick and a hard one right.
 
-Four walkers start at the optimum. A short warm-up replaces the likelihood by moment-matched
-Gaussian sites, which propose the moves of moves.py; the exact likelihood accepts them. The walk
-goes on until its Monte Carlo error is small, so an easy problem is quick and a hard one right.
+The chains start in the posterior's best modes. A short warm-up replaces the likelihood by
+moment-matched Gaussian sites, which propose the moves of moves.py; the exact likelihood accepts
+them. The walk stops once its Monte Carlo errors are small, its chains agree, and every mode that
+matters has been visited often enough to be weighed.
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from pymc_sparsevb.selection import estimates
-from pymc_sparsevb.selection.estimates import WalkFit
-from pymc_sparsevb.selection.problem import Draws, Problem, Report
-from pymc_sparsevb.selection.team import Team, scanned_moments, stop_flag
-from pymc_sparsevb.selection.walker import Position, Stretch
+from pymc_sparsevb.selection.convergence import Diagnostics, WalkFit, diagnose, finish
+from pymc_sparsevb.selection.estimates import Rounds
+from pymc_sparsevb.selection.modes.crossings import distances_to
+from pymc_sparsevb.selection.modes.search import PosteriorMode, add_modes, mode_weights
+from pymc_sparsevb.selection.problem import Problem, Report
+from pymc_sparsevb.selection.team import Team, stop_flag
+from pymc_sparsevb.selection.walker import Stretch
 
-WALKERS = 4
+LEAST_CHAINS = 4
 WARM_UP = (6, 6, 12, 16, 24)
 ROUNDS = 8
-PROBE_ROUND = 13  # a walk that goes on this long looks for other modes again
 FIRST_ROUND_LENGTH = 64
 LONGEST_ROUND = 4096
-MAX_RESTARTS = 3
 MANY_ROWS = 10_000  # with more, the sites are nearly exact and the walk may stop sooner
-TINY_DESIGN = 1000  # entries; extra care then costs a few milliseconds
+CHECKED_DRAWS = 500  # of each chain, at the least, however few the user asks for
+# Rare visits to another mode make the errors look smaller than they are. So a rugged posterior
+# needs a walk this many times longer than its errors say.
+CAUTION = 2.5
+# A mode that matters needs this many arrivals. One that has had fewer in a walk this many times
+# the least length weighs less than it looked, and the errors and R-hat decide.
+ENOUGH_ARRIVALS, PATIENCE = 25, 16
+# The chains' most unusual states are climbed at this round, and before a walk in a rugged posterior
+# stops. A new mode doubles the walk. If that is this many times too short, it begins again.
+SEARCH_ROUND, MOST_SEARCHES, STUCK = 14, 5, 4.0
+FAINT_MODE = 0.002  # in weight
 
 
 def calibrate(
     problem: Problem,
-    start: Position,
-    n_draws: int,
+    modes: list[PosteriorMode],
+    chains: int,
+    draws: int,
     rng: np.random.Generator,
     mapper: Callable[..., Iterable],
     report: Report,
     *,
     coarseness: int = 1,
 ) -> WalkFit:
-    """`mapper` runs the walkers. `coarseness` divides the walk's length, and so its precision."""
-    team = Team(problem, [start] * WALKERS, rng)
+    """`mapper` runs the chains. `coarseness` divides the walk's length, and so its precision."""
+    starts = [modes[k % len(modes)].position for k in range(max(chains, LEAST_CHAINS))]
+    team = Team(problem, modes, starts, rng)
+    first_length = int(FIRST_ROUND_LENGTH * np.clip(MANY_ROWS / problem.n_rows, 0.25, 1))
+    least = ROUNDS * LEAST_CHAINS * first_length // coarseness
+    checked = max(draws, min(CHECKED_DRAWS, least // LEAST_CHAINS))
+    n_records = -(-checked // ROUNDS)
 
-    def one_round(length: int, n_records: int, *, probe: bool) -> list[Stretch]:
-        team.look(probe=probe)
+    def one_round(length: int, n_records: int) -> list[Stretch]:
+        team.look()
         team.plan()
         with stop_flag() as stop:
             return team.advance(length, n_records, stop, mapper)
@@ -48,84 +67,99 @@ def calibrate(
     def warm_up() -> None:
         for done, length in enumerate(WARM_UP):
             report("Matching moments", done, len(WARM_UP))
-            stretches = one_round(length, 0, probe=done == 2)
-            survivors = team.regroup(stretches) if done == len(WARM_UP) - 2 else None
-            team.retune(survivors or stretches)
+            team.retune(one_round(length, 0))
+        team.start_survey(least)
 
     warm_up()
-    tiny = problem.columns.size < TINY_DESIGN
-    n_records = -(-n_draws // (WALKERS * ROUNDS))
-    first_length = int(FIRST_ROUND_LENGTH * np.clip(MANY_ROWS / problem.n_rows, 0.25, 1))
-    length = max(first_length * (1 + (team.rugged or tiny)) // coarseness, n_records)
-    rounds: list[list[Stretch]] = []
-    converged, restarts = False, 0
+    length = max(first_length * (1 + team.rugged) // coarseness, n_records)
+    rounds: Rounds = []
+    searches, wanted, complaint = 0, least, ""
     try:
-        while not converged:
+        while True:
             if len(rounds) == 2 * ROUNDS + 2:
                 if length >= LONGEST_ROUND:
+                    complaint = "It reached its greatest length"
                     break
                 # A walk this slow may not have forgotten its start, so the oldest rounds go.
                 rounds = [list(map(_join, *rounds[k : k + 2])) for k in range(2, len(rounds), 2)]
                 length *= 2
-            rounds.append(one_round(length, n_records, probe=len(rounds) == PROBE_ROUND))
-            stretches = [stretch for walkers in rounds for stretch in walkers]
-            # Rare visits to another mode make the errors look smaller than they are.
-            caution = (2.5 if team.rugged or tiny else 1.0) / coarseness
-            done, least = len(stretches) * length, caution * ROUNDS * WALKERS * first_length
-            may_stop, may_retune = len(rounds) >= ROUNDS and done >= least, len(rounds) % 4 == 2
+            rounds.append(one_round(length, n_records))
+            done, caution = estimates.count_iterations(rounds), CAUTION if team.rugged else 1.0
+            wanted = max(wanted, caution * least)
+            may_stop, may_retune = len(rounds) >= ROUNDS and done >= wanted, len(rounds) % 4 == 2
             if not (may_stop or may_retune):
                 continue
-            shortfall = caution * estimates.shortfall(problem, stretches)
-            worst = max(shortfall.max(), estimates.hyper_shortfall(stretches) / coarseness)
-            converged = bool(may_stop and worst <= 1)
-            expected = max(done * worst, least, done + WALKERS * length)
-            report("Correcting", done, done if converged else int(expected))
-            if converged or not may_retune:
-                continue
-            stuck = restarts < MAX_RESTARTS and shortfall.max() > 4
-            if stuck and (survivors := team.regroup(rounds[-1])):
-                rounds, restarts = [], restarts + 1
-                team.retune(survivors)
-                warm_up()
-            else:
+            shortfall = caution * estimates.shortfall(problem, rounds) / coarseness
+            worst = max(shortfall.max(), estimates.hyper_shortfall(rounds) / coarseness)
+            if may_stop and worst <= 1:
+                diagnostics = diagnose(team, rounds, checked)
+                worst = _mixing_shortfall(diagnostics, done / least) / coarseness
+            is_precise = may_stop and worst <= 1
+            is_due = team.rugged if is_precise else may_stop and len(rounds) == SEARCH_ROUND
+            if is_due and searches < MOST_SEARCHES:
+                searches += 1
+                if search_from_records(team, rounds, is_stuck=worst > STUCK):
+                    is_precise, wanted = False, max(wanted, min(2 * done, PATIENCE * least))
+                    if worst > STUCK:
+                        warm_up()
+                        rounds = []
+                        continue
+            if is_precise:
+                report("Correcting", done, done)
+                return finish([team], rounds, diagnostics, chains, draws)
+            expected = max(done * min(worst, 1e3), wanted, done + len(starts) * length)
+            report("Correcting", done, int(expected))
+            if may_retune:
+                stretches = [stretch for each in rounds for stretch in each]
                 team.retune(stretches, shortfall * min(len(rounds) / ROUNDS, 1))
+                team.start_survey(least)
     except KeyboardInterrupt:
         if not rounds:
             raise
+        complaint = "It was interrupted"
+    fit = finish([team], rounds, diagnose(team, rounds, checked), chains, draws)
+    return replace(fit, complaint=complaint)
 
-    stretches = [stretch for walkers in rounds for stretch in walkers]
-    iterations = len(stretches) * length
-    # Evenly spaced records, in random order. They repeat only if the walk was cut short.
-    chosen = rng.permutation(np.arange(n_draws) * (len(stretches) * n_records) // max(n_draws, 1))
-    return WalkFit(
-        marginals=estimates.smooth(problem, stretches, scanned_moments([team]), iterations),
-        draws=estimates.pick_records(stretches, chosen),
-        n_draws=n_draws,
-        errors=estimates.monte_carlo_errors(problem, stretches),
-        moves=team.moves,
-        iterations=iterations,
-        finished=converged,
-        ends=[stretch.end for stretch in stretches[-2 * WALKERS :]],
+
+def search_from_records(team: Team, rounds: Rounds, is_stuck: bool) -> bool:
+    """Climb from each chain's record that is furthest from every known mode.
+
+    True if that finds a new mode that isn't negligible. For a walk that `is_stuck`, none is.
+    """
+    problem, known = team.problem, team.modes
+    records = estimates.spaced_records(rounds, len(rounds[0]), CHECKED_DRAWS)
+    included = records.inclusion_matrix(len(records.scales), problem.n_columns)
+    distances = (
+        distances_to(known, included, records.scales).min(axis=1).reshape(len(rounds[0]), -1)
     )
+    furthest = distances.argmax(axis=1) + distances.shape[1] * np.arange(len(distances))
+    found = add_modes(problem, known, [records.position(problem, draw) for draw in furthest])
+    if found is not known:
+        team.learn(found)
+    weights = [
+        w
+        for w, mode in zip(mode_weights(found), found, strict=True)
+        if not any(mode is k for k in known)
+    ]
+    return bool(weights) and (max(weights) > FAINT_MODE or is_stuck)
+
+
+def _mixing_shortfall(diagnostics: Diagnostics, relative_length: float) -> float:
+    """How many times longer the walk must be, for its chains to agree and its modes be weighed."""
+    of_modes = min(
+        ENOUGH_ARRIVALS / (diagnostics.fewest_arrivals + 1e-9), PATIENCE / relative_length
+    )
+    return max(diagnostics.shortfalls.max(), of_modes, np.inf if diagnostics.missed_a_mode else 0.0)
 
 
 def _join(earlier: Stretch, later: Stretch) -> Stretch:
     """Two stretches as one of twice the length, with every other record."""
-    draw = np.concatenate([earlier.records.draw, later.records.draw + earlier.n_records])
-    column = np.concatenate([earlier.records.column, later.records.column])
-    effect = np.concatenate([earlier.records.effect, later.records.effect])
-    kept = draw % 2 == 1
-    return Stretch(
-        later.end,
-        (earlier.effect_moments + later.effect_moments) / 2,
-        (earlier.hyper_moments + later.hyper_moments) / 2,
-        (earlier.row_moments + later.row_moments) / 2,
-        later.acceptance,
-        later.n_records,
-        Draws(
-            draw[kept] // 2,
-            column[kept],
-            effect[kept],
-            np.concatenate([earlier.records.scales, later.records.scales])[1::2],
-        ),
+    return replace(
+        later,
+        iterations=earlier.iterations + later.iterations,
+        inclusion=(earlier.inclusion + later.inclusion) / 2,
+        effect_moments=(earlier.effect_moments + later.effect_moments) / 2,
+        hyper_moments=(earlier.hyper_moments + later.hyper_moments) / 2,
+        row_moments=(earlier.row_moments + later.row_moments) / 2,
+        records=estimates.pick_records([earlier, later], np.arange(1, 2 * later.n_records, 2)),
     )

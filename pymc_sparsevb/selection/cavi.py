@@ -25,7 +25,7 @@ from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.compiled import kernel
 from pymc_sparsevb.families.likelihood import Likelihood
 from pymc_sparsevb.selection.covariance import Covariance, dense_covariance, low_rank_covariance
-from pymc_sparsevb.selection.problem import Draws, Marginals, Problem
+from pymc_sparsevb.selection.problem import Draws, Marginals, Position, Problem
 
 if TYPE_CHECKING:
     from pymc_sparsevb.selection.outer import Factors
@@ -93,6 +93,14 @@ class Optimum:
     converged: bool
     factors: "Factors | None" = None
     shortlist: Shortlist | None = None
+
+    def position(self, problem: Problem) -> Position:
+        """The likeliest model and its effects, among all the columns of `problem`."""
+        q, factors = self.approximation, self.factors
+        members = np.flatnonzero(q.inclusion > 0.5)
+        columns = members if self.shortlist is None else self.shortlist.chosen[members]
+        coordinates = np.empty(0) if factors is None else factors.coordinates
+        return Position.of(problem, columns, q.mean[members], coordinates)
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,17 @@ from pymc_sparsevb.arrays import Floats
 BLOCK = 128
 
 
+class CollinearError(ValueError):
+    """A precision matrix that rounding has left without a Cholesky factor."""
+
+
 def inverse_root(precision: Floats) -> Floats:
     """The upper-triangular R with R R' = precision^-1."""
     if precision.size == 0:
         return precision
     factor, failed = lapack.dpotrf(precision)
     if failed:
-        raise ValueError(
+        raise CollinearError(
             "Some columns are collinear to machine precision, and their prior is too wide "
             "to tell them apart. Centre and scale the columns, or narrow the prior."
         )

@@ -18,10 +18,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import expit
 
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.columns import at_rows, inner_products, squared_norms
-from pymc_sparsevb.selection.covariance import inverse_root, log_determinant
+from pymc_sparsevb.selection.covariance import inverse_root
 from pymc_sparsevb.selection.problem import Problem
 
 
@@ -33,14 +34,22 @@ class Sites:
     shifts: Floats
     squared_norms: Floats
 
-    def over(self, variance: float) -> "Sites":
-        """A Gaussian response's sites, with its noise's variance this many times as large."""
+    def at(self, problem: Problem, coordinates: Floats) -> "Sites":
+        """With a Gaussian response's noise at these coordinates of the scales, and not at zero."""
+        if not problem.scales:
+            return self
+        variance = problem.variance_factors(coordinates)[-1]
         return Sites(self.weights / variance, self.shifts / variance, self.squared_norms / variance)
 
 
 def make_sites(problem: Problem, predictor: Floats, slope: Floats, weights: Floats) -> Sites:
     """The sites that have this slope at this predictor, and these curvatures."""
     return Sites(weights, slope + weights * predictor, squared_norms(problem.columns, weights))
+
+
+def sites_at(problem: Problem, predictor: Floats) -> Sites:
+    """The log-likelihood's second-order expansion about this predictor."""
+    return make_sites(problem, predictor, *problem.likelihood.expand(predictor)[1:])
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,6 @@ class Submodel:
     members: Indices
     root: Floats
     mean: Floats
-    log_posterior: float  # of the set of members, up to a constant
 
     @property
     def variances(self) -> Floats:
@@ -63,16 +71,7 @@ def fit_submodel(problem: Problem, sites: Sites, members: Indices, base: Floats)
     scaled = columns * np.sqrt(sites.weights)
     root = inverse_root(scaled @ scaled.T + np.diag(precision))
     pull = columns @ (sites.shifts - sites.weights * base) + precision * problem.slab_mean[members]
-    whitened = pull @ root
-    log_evidence = (whitened @ whitened + log_determinant(root)) / 2
-    log_prior = problem.entry_log_odds[members[problem.selectable[members]]].sum()
-    return Submodel(members, root, root @ whitened, float(log_evidence + log_prior))
-
-
-def drop_log_odds(problem: Problem, submodel: Submodel) -> Floats:
-    """The members' part of `Scan.flip_log_odds`, without a pass over the other columns."""
-    evidence = _evidence_gain(submodel.mean, -submodel.variances)
-    return evidence - problem.entry_log_odds[submodel.members]
+    return Submodel(members, root, root @ (pull @ root))
 
 
 def _evidence_gain(scores: Floats, pivots: Floats) -> Floats:
@@ -104,6 +103,12 @@ class Scan:
     def conditional_moments(self) -> tuple[Floats, Floats]:
         """Each effect's mean and variance if its column is included, the other flags unchanged."""
         return self._flips[1], self._flips[2]
+
+    def inclusion_moments(self) -> Floats:
+        """Rows: each column's P(included), E effect and E effect^2, given the other flags."""
+        inclusion = np.maximum(expit(np.sign(self.pivots) * self.flip_log_odds), 1e-100)
+        mean, variance = self.conditional_moments()
+        return inclusion * np.vstack([np.ones_like(mean), mean, variance + mean**2])
 
     @cached_property
     def _flips(self) -> Floats:
@@ -148,6 +153,16 @@ class Scan:
         rows = root @ self.projection
         rows[:, self.submodel.members] = -root @ root.T
         return rows
+
+    def closeness(self, member_rows: Floats) -> Floats:
+        """|S_ij| / sqrt|S_ii S_jj|, for members i: how strongly i and j are linked."""
+        scale = np.sqrt(np.abs(self.pivots))
+        return np.abs(member_rows) / np.outer(scale[self.submodel.members], scale)
+
+    def pair_log_odds(self, first: Indices, second: Indices, cross: Floats) -> Floats:
+        """Of flipping pairs of single columns, given S[first, second]."""
+        fit, volume = self.pair_terms(first, second, cross)
+        return self.prior_gains[first] + self.prior_gains[second] + fit - volume
 
     def outside_entries(self, first: Indices, second: Indices) -> Floats:
         """S[first, second] for pairs of different columns that are not members."""

@@ -1,67 +1,103 @@
-"""From the stretches of a walk to estimates, their Monte Carlo errors, and draws."""
+"""From the stretches of a walk to estimates, their Monte Carlo errors, and draws.
 
-from dataclasses import dataclass
+A walk is a list of rounds, and a round has one stretch of each chain.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
 from pymc_sparsevb.arrays import Floats, Indices
+from pymc_sparsevb.selection.diagnostics import batch_means_errors
+from pymc_sparsevb.selection.engine import Sites, fit_submodel
 from pymc_sparsevb.selection.problem import Draws, Marginals, Problem
-from pymc_sparsevb.selection.walker import Position, Stretch
+from pymc_sparsevb.selection.walker import Stretch
+
+Rounds = list[list[Stretch]]
 
 ERROR_GOALS = (0.025, 0.08, 0.08)  # see monte_carlo_errors
 HYPER_GOAL = 0.06
-SMOOTHING_VISITS = 60
+# No run can rule out a state that it would have been in for this many iterations.
+UNSEEN_VISIT = 2.0
+# A column that was in for fewer iterations has the rest made up from the sites' scans.
+ENOUGH_ITERATIONS = 16
+NEARLY_SURE = 0.98
 
 
-@dataclass(frozen=True)
-class WalkFit:
-    """`errors` is as from `monte_carlo_errors`. `finished` is whether it met its stopping rule."""
-
-    marginals: Marginals
-    draws: Draws
-    n_draws: int
-    errors: Floats
-    moves: list[str]
-    iterations: int
-    finished: bool
-    ends: list[Position]  # some late states, far apart
+def count_iterations(rounds: Rounds) -> int:
+    return int(sum(stretch.iterations for stretches in rounds for stretch in stretches))
 
 
-def _average(stretches: list[Stretch]) -> Floats:
-    return np.mean([stretch.effect_moments for stretch in stretches], axis=0)
+def marginals(problem: Problem, rounds: Rounds, sites: Sites, scanned: Floats) -> Marginals:
+    """The survey's inclusion probabilities, and the effects' moments over the walk's visits.
+
+    `scanned` is a sum of `Scan.inclusion_moments`, for the columns that were hardly ever in.
+    """
+    walked = np.mean([stretch.effect_moments for each in rounds for stretch in each], axis=0)
+    inclusion = np.mean([stretch.inclusion for each in rounds for stretch in each], axis=0)
+    inclusion = np.clip(inclusion, 0, 1)
+    missing = np.maximum(ENOUGH_ITERATIONS / count_iterations(rounds) - walked[0], 0.0)
+    mean, square = (walked[1:] + missing * scanned[1:] / scanned[0]) / (walked[0] + missing)
+    variance = np.maximum(square - mean**2, 0.0)
+
+    # The means differ from the walk's own by Monte Carlo error, which an uncentred column would
+    # magnify in the predictor. The intercept and its like take it up, as they do in the posterior.
+    sure = np.flatnonzero((np.minimum(walked[0], inclusion) > NEARLY_SURE) & ~problem.is_spike)
+    surplus = (inclusion * mean - walked[1]) @ problem.columns
+    centred = problem.changed(slab_mean=np.zeros(problem.n_columns))
+    coordinates = rounds[-1][0].end.coordinates
+    centred, sites = centred.at(coordinates), sites.at(problem, coordinates)
+    change = fit_submodel(centred, replace(sites, shifts=0 * surplus), sure, surplus).mean
+    mean[sure] += change / inclusion[sure]
+    return Marginals(inclusion, mean, variance)
 
 
-def monte_carlo_errors(problem: Problem, stretches: list[Stretch]) -> Floats:
-    """Batch-means standard errors of each effect's inclusion probability, mean and sd.
+def monte_carlo_errors(problem: Problem, rounds: Rounds) -> Floats:
+    """Standard errors of each effect's inclusion probability, mean and sd.
 
     The last two are in units of that sd. A spike counts towards its slab's column.
     """
-    batches = np.array([stretch.effect_moments for stretch in stretches])
-    spikes = slice(problem.n_columns - len(problem.spiked), None)
-    batches[:, 1:, problem.spiked] += batches[:, 1:, spikes]
-    batches[:, :, spikes] = 0.0
-    return _errors(batches)
+    batches = np.array([[stretch.effect_moments for stretch in each] for each in rounds])
+    batches[:, :, 0] = [[stretch.inclusion for stretch in each] for each in rounds]
+    batches[:, :, 1:, problem.spiked] += batches[:, :, 1:, problem.is_spike]
+    batches[..., problem.is_spike] = 0.0
+    errors = _errors(batches)
+    errors[0] = with_unseen_visit(problem, errors[0], count_iterations(rounds))
+    return errors
+
+
+def with_unseen_visit(problem: Problem, errors: Floats, iterations: int) -> Floats:
+    """Inclusion probabilities' errors that allow for what the walk never saw."""
+    return np.hypot(errors, UNSEEN_VISIT / iterations) * (problem.selectable & ~problem.is_spike)
 
 
 def _errors(batches: Floats) -> Floats:
-    inclusion, mean, square = batches.mean(axis=0)
+    inclusion, mean, square = batches.mean(axis=(0, 1))
     # An effect that is nearly always zero is as well known as its inclusion probability.
     variance = np.where((inclusion > 0.2) & (square > mean**2), square - mean**2, np.inf)
-    batches[:, 2] -= 2 * mean * batches[:, 1]  # the variance, to first order
-    errors = batches.std(axis=0) / np.sqrt(max(len(batches) - 1, 1))
-    return errors / np.vstack([np.ones_like(mean), np.sqrt(variance), 2 * variance])
+    batches[:, :, 2] -= 2 * mean * batches[:, :, 1]  # the variance, to first order
+    units = np.vstack([np.ones_like(mean), np.sqrt(variance), 2 * variance])
+    return batch_means_errors(batches) / units
 
 
-def shortfall(problem: Problem, stretches: list[Stretch]) -> Floats:
+def shortfall(problem: Problem, rounds: Rounds) -> Floats:
     """How many times longer the walk must be for each column to meet the goals."""
-    return (monte_carlo_errors(problem, stretches).T / ERROR_GOALS).max(axis=1) ** 2
+    return (monte_carlo_errors(problem, rounds).T / ERROR_GOALS).max(axis=1) ** 2
 
 
-def hyper_shortfall(stretches: list[Stretch]) -> float:
+def hyper_shortfall(rounds: Rounds) -> float:
     """The same for the means of the scales' coordinates, and of the pool's size."""
-    moments = np.array([stretch.hyper_moments for stretch in stretches])
-    errors = _errors(np.concatenate([np.ones_like(moments[:, :1]), moments], axis=1))
+    moments = np.array([[stretch.hyper_moments for stretch in each] for each in rounds])
+    errors = _errors(np.concatenate([np.ones_like(moments[:, :, :1]), moments], axis=2))
     return float(errors[1].max() / HYPER_GOAL) ** 2
+
+
+def spaced_records(rounds: Rounds, chains: int, draws: int) -> Draws:
+    """Evenly spaced records of the first chains, chain by chain and in order. None is repeated."""
+    recorded = len(rounds) * rounds[0][0].n_records
+    draws = min(draws, recorded)
+    chosen = recorded * np.arange(chains)[:, None] + np.arange(draws) * recorded // max(draws, 1)
+    return pick_records([each[chain] for chain in range(chains) for each in rounds], chosen.ravel())
 
 
 def pick_records(stretches: list[Stretch], chosen: Indices) -> Draws:
@@ -76,40 +112,30 @@ def pick_records(stretches: list[Stretch], chosen: Indices) -> Draws:
         np.concatenate([part.column for part in records])[entries],
         np.concatenate([part.effect for part in records])[entries],
         np.concatenate([part.scales for part in records])[chosen],
+        np.concatenate([part.log_densities for part in records])[chosen],
     )
 
 
-def smooth(
-    problem: Problem, stretches: list[Stretch], scanned: Floats, iterations: int
-) -> Marginals:
-    """Blend the walk's averages with the Rao-Blackwellised ones under the sites.
-
-    The walk is exact but says little about a column that it seldom flips; the sites are
-    approximate but speak of every column. They move no probability by more than
-    1 / sqrt(iterations), nor the mean predictor by more than its Monte Carlo error may be.
-    """
-    walked = _average(stretches)
-    chances = scanned[0]
-    trust = 1 / (1 + (iterations * chances * (1 - chances) / SMOOTHING_VISITS) ** 2)
-    if problem.pool or problem.scales:
-        # A hyperparameter moves all faint columns together, and the scans saw few of its values.
-        faint, prior = trust * (chances < 0.1), SMOOTHING_VISITS / iterations
-        ratio = (faint @ walked[0] + prior) / (faint @ chances + prior)
-        chances = np.where(chances < 0.1, chances * ratio, chances)
-    shift = (chances - walked[0]) * trust
-    shift = np.clip(shift, -(iterations**-0.5), iterations**-0.5) * problem.selectable
-    shift = (
-        np.where(np.arange(len(shift)) < len(shift) - len(problem.spiked), 1, -1)
-        * shift[problem.lead_of]
+def with_priors(problem: Problem, draws: Draws) -> Draws:
+    """Complete the records' log densities: log p(y, indicators, included effects, coordinates)."""
+    count, classes = len(draws.scales), problem.scale_classes[1]
+    log_factors = np.log(problem.variance_factors(draws.scales.T))
+    variance = problem.slab_variance[draws.column] * np.exp(
+        log_factors[classes[draws.column], draws.draw]
     )
-    weight = (iterations / SMOOTHING_VISITS) ** 2 * walked[0]
-    if_included = (weight * walked[1:] + scanned[1:]) / (weight * walked[0] + 1)
-    change = np.vstack([np.ones_like(shift), if_included]) * (walked[0] + shift) - walked
-
-    # Small changes to many correlated columns can add up.
-    predictor, _, square, _ = np.mean([stretch.row_moments for stretch in stretches], axis=0)
-    allowed = ERROR_GOALS[1] * np.sqrt(max((square - predictor**2).sum(), 0.0))
-    moved = np.linalg.norm(change[1] @ problem.columns)
-    moments = walked + change * (allowed / moved if moved > allowed else 1.0)
-    mean, square = np.divide(moments[1:], moments[0], out=if_included, where=moments[0] > 1e-50)
-    return Marginals(np.clip(moments[0], 0, 1), mean, np.maximum(square - mean**2, 0.0))
+    terms = (
+        -(
+            np.log(2 * np.pi * variance)
+            + (draws.effect - problem.slab_mean[draws.column]) ** 2 / variance
+        )
+        / 2
+    )
+    switches = problem.selectable & problem.leads
+    terms += np.where(switches, problem.prior_log_odds, 0.0)[draws.column]
+    pooled = np.bincount(draws.draw, problem.pooled[draws.column], count).astype(np.intp)
+    total = draws.log_densities + np.bincount(draws.draw, terms, count) + problem.pool_prior[pooled]
+    total += np.log1p(-problem.prior_inclusion[switches & ~problem.pooled]).sum()
+    total += problem.likelihood.constants.sum() - problem.n_rows * log_factors[-1] / 2
+    for scale, coordinates in zip(problem.scales, draws.scales.T, strict=True):
+        total += np.interp(coordinates, scale.grid, scale.log_density)
+    return replace(draws, log_densities=total)

@@ -25,7 +25,6 @@ class Scale:
     bounded: tuple[bool, bool]
     slab_powers: Floats
     noise_power: float
-    leap: float = 0.0  # from the posterior's best mode to a rival
 
     @property
     def tail_slopes(self) -> Floats:
@@ -47,6 +46,24 @@ class Scale:
 
     def log_prior(self, coordinate: float) -> float:
         return float(np.interp(coordinate, self.grid, self.log_density))
+
+    @cached_property
+    def support(self) -> Floats:
+        """The least and the greatest coordinate on the grid whose density isn't zero."""
+        return self.grid[self.log_density > self.log_density.max() - 1e6][[0, -1]]
+
+    def log_conditional(
+        self, coordinate: float, powers: Floats, counts: Floats, squares: Floats
+    ) -> Floats:
+        """On the grid, the log density given some classes of Normal observations.
+
+        Class k has the power powers[k] and counts[k] observations. At `coordinate`, their squared
+        standard scores add up to squares[k].
+        """
+        logs = (self.grid[:, None] - coordinate) * powers[powers != 0]
+        logs = np.clip(logs, -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE)
+        counts, squares = counts[powers != 0], squares[powers != 0]
+        return self.log_density - logs @ counts - np.expm1(-2 * logs) @ squares / 2
 
     def draw_prior(self, count: int, rng: np.random.Generator) -> Floats:
         """An improper prior has no draws, and gives its reference value."""

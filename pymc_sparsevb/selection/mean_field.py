@@ -22,7 +22,7 @@ from pymc_sparsevb.selection.cavi import (
 )
 from pymc_sparsevb.selection.mode import find_mode
 from pymc_sparsevb.selection.outer import first_factors, update_factors
-from pymc_sparsevb.selection.problem import Problem, Report
+from pymc_sparsevb.selection.problem import Position, Problem, Report
 from pymc_sparsevb.selection.search import search_subsets
 from pymc_sparsevb.selection.start import fit_members
 
@@ -33,9 +33,9 @@ PUBLISHED_SWEEPS = 15
 MOST_TURNS, TURN_TOLERANCE = 200, 0.02
 
 
-def mean_field_steps(problem: Problem, coordinates: Floats, report: Report) -> Iterator[Optimum]:
-    """Yields the best optimum yet. `coordinates` is a first guess at the scales."""
-    start = np.isin(np.arange(problem.n_columns), problem.switch_on(problem.starts_in))
+def mean_field_steps(problem: Problem, first: Position, report: Report) -> Iterator[Optimum]:
+    """Yields the best optimum yet, on the way up from the model and the scales of `first`."""
+    start, coordinates = first.included, first.coordinates
     likelihood = problem.likelihood
     if problem.scales or problem.pool or problem.units or not isinstance(likelihood, Probit):
         return _in_turns(problem, start, coordinates, report)

@@ -48,15 +48,14 @@ def update_factors(problem: Problem, old: Factors, q: Approximation) -> Factors:
     coordinates, chances, correction = old.coordinates.copy(), [], 0.0
     for number, scale in enumerate(problem.scales):
         own = powers[:, number]
-        logs = np.clip(
-            (scale.grid[:, None] - coordinates[number]) * own, -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE
-        )
-        heights = scale.log_density - logs @ counts - np.expm1(-2 * logs) @ squares / 2
+        heights = scale.log_conditional(coordinates[number], own, counts, squares)
         correction += logsumexp(heights) + np.log(scale.grid[1] - scale.grid[0])
         chances.append(softmax(heights))
         main = np.abs(own * (counts + 1e-9)).argmax()
         if (own[main] and counts[own != 0].sum() > 2) or scale.noise_power:
-            change = -np.log(chances[-1] @ np.exp(-2 * logs[:, main])) / (2 * own[main])
+            logs = (scale.grid - coordinates[number]) * own[main]
+            logs = np.clip(logs, -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE)
+            change = -np.log(chances[-1] @ np.exp(-2 * logs)) / (2 * own[main])
         else:
             # With so few effects the expected precision may be infinite, so the mode stands in.
             change = scale.grid[heights.argmax()] - coordinates[number]
@@ -65,7 +64,7 @@ def update_factors(problem: Problem, old: Factors, q: Approximation) -> Factors:
 
     log_odds = old.log_odds
     if (pool := problem.pool) is not None:
-        pooled = pool.members & problem.leads
+        pooled = problem.pooled
         size = float(inclusion[pooled].sum())
         correction += np.interp(size, np.arange(pool.size + 1), pool.log_prior)
         correction -= size * log_odds - pooled.sum() * np.logaddexp(0, log_odds)

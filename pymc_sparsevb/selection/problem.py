@@ -43,7 +43,6 @@ class Problem:
     scales: tuple[Scale, ...] = ()
     pool: Pool | None = None
     boosts: Floats | float = 0.0  # to the walk's log odds, for columns that stand in for many
-    anchors: Flags | bool = False  # columns without which the scales would leave their best mode
 
     @property
     def n_columns(self) -> int:
@@ -54,7 +53,8 @@ class Problem:
         return self.columns.shape[1]
 
     def dense(self) -> "Problem":
-        return self.changed(columns=self.columns[:])
+        is_dense = isinstance(self.columns, np.ndarray)
+        return self if is_dense else self.changed(columns=self.columns[:])
 
     def restrict(self, chosen: Indices) -> "Problem":
         """With the other columns held out of the model. Each chosen one becomes a unit."""
@@ -66,7 +66,6 @@ class Problem:
             slab_variance=self.slab_variance[chosen],
             indicators=self.indicators[:0],
             spiked=self.spiked[:0],
-            anchors=self.starts_in[chosen],
             scales=tuple(replace(s, slab_powers=s.slab_powers[chosen]) for s in self.scales),
             pool=self.pool and replace(self.pool, members=self.pool.members[chosen]),
         )
@@ -79,6 +78,7 @@ class Problem:
         """With other priors or weights, and without another pass over the columns."""
         problem = replace(self, **fields)
         vars(problem).update(squared_norms=self.squared_norms, lead_of=self.lead_of)
+        vars(problem).update(units=self.units)
         return problem
 
     def at(self, coordinates: Floats, log_odds: Floats | float | None = None) -> "Problem":
@@ -91,8 +91,7 @@ class Problem:
                 self.likelihood, weights=self.likelihood.weights / variances[-1]
             )
         if self.pool is not None and log_odds is not None:
-            signs = np.where(np.arange(self.n_columns) < self.n_columns - len(self.spiked), 1, -1)
-            chances = expit(signs * np.clip(log_odds, -30, 30))
+            chances = expit(np.where(self.is_spike, -1, 1) * np.clip(log_odds, -30, 30))
             fields["prior_inclusion"] = np.where(self.pool.members, chances, self.prior_inclusion)
         return self.changed(**fields) if fields else self
 
@@ -137,14 +136,40 @@ class Problem:
         """The columns that can flip on their own."""
         return self.selectable & (np.bincount(self.lead_of)[self.lead_of] == 1)
 
-    @property
-    def starts_in(self) -> Flags:
-        return (self.prior_inclusion == 1) | self.anchors
+    @cached_property
+    def is_spike(self) -> Flags:
+        return np.arange(self.n_columns) >= self.n_columns - len(self.spiked)
+
+    def columns_of(self, leads: Indices) -> tuple[Indices, Indices]:
+        """The columns of these units, one unit after another, and how many each has."""
+        if not self.units or not len(leads):
+            return leads, np.ones_like(leads)
+        units = [self.units.get(lead, [lead]) for lead in leads.tolist()]
+        return np.concatenate(units), np.fromiter(map(len, units), np.intp)
 
     def switch_on(self, leads: Flags) -> Indices:
         """The included columns, when the indicators of these leads are 1 and the others 0."""
-        is_spike = np.arange(self.n_columns) >= self.n_columns - len(self.spiked)
-        return np.flatnonzero(leads[self.lead_of] != is_spike)
+        return np.flatnonzero(leads[self.lead_of] != self.is_spike)
+
+    @cached_property
+    def pooled(self) -> Flags:
+        """The leads of the units that share an inclusion probability."""
+        return self.leads & (False if self.pool is None else self.pool.members)
+
+    @cached_property
+    def pool_prior(self) -> Floats:
+        """What sharing adds to the log prior of `prior_log_odds`, by how many of those are in."""
+        if self.pool is None:
+            return np.zeros(1)
+        reference = self.prior_log_odds[self.pooled.argmax()]
+        return self.pool.log_prior - np.arange(self.pool.size + 1) * reference
+
+    def pool_log_odds(self, included: Flags) -> Floats | None:
+        """The prior log odds of each column's indicator, given the others of the pool."""
+        if self.pool is None:
+            return None
+        others = (included & self.pooled).sum() - included[self.lead_of]
+        return np.diff(self.pool.log_prior)[np.clip(others, 0, self.pool.size - 1)]
 
     @cached_property
     def prior_log_odds(self) -> Floats:
@@ -176,6 +201,40 @@ class Problem:
 
 
 @dataclass(frozen=True)
+class Position:
+    """A point of the posterior. An excluded column's effect is zero."""
+
+    included: Flags
+    effects: Floats
+    coordinates: Floats  # of the scales
+
+    @classmethod
+    def of(
+        cls, problem: Problem, members: Indices, values: Floats, coordinates: Floats
+    ) -> "Position":
+        position = cls(np.zeros(problem.n_columns, bool), np.zeros(problem.n_columns), coordinates)
+        position.included[members], position.effects[members] = True, values
+        return position
+
+    @classmethod
+    def empty(cls, problem: Problem, coordinates: Floats) -> "Position":
+        """The smallest model, with its effects at their prior means."""
+        members = problem.switch_on(problem.prior_inclusion == 1)
+        return cls.of(problem, members, problem.slab_mean[members], coordinates)
+
+    def restrict(self, chosen: Indices) -> "Position":
+        return Position(self.included[chosen], self.effects[chosen], self.coordinates)
+
+    def widen(self, problem: Problem, chosen: Indices) -> "Position":
+        """The reverse of `restrict`."""
+        members = self.included
+        return Position.of(problem, chosen[members], self.effects[members], self.coordinates)
+
+    def predictor(self, problem: Problem) -> Floats:
+        return problem.offset + self.effects[self.included] @ problem.columns[self.included]
+
+
+@dataclass(frozen=True)
 class Marginals:
     """Each column's inclusion probability, and its effect's moments when included."""
 
@@ -194,6 +253,19 @@ class Draws:
     scales: Floats = field(
         default_factory=lambda: np.empty(0)
     )  # a row of coordinates for each draw
+    log_densities: Floats = field(default_factory=lambda: np.empty(0))  # of a Markov chain's draws
 
     def as_matrix(self, n_draws: int, n_columns: int) -> csr_array:
         return csr_array((self.effect, (self.draw, self.column)), shape=(n_draws, n_columns))
+
+    def inclusion_matrix(self, n_draws: int, n_columns: int) -> csr_array:
+        return replace(self, effect=np.ones(len(self.effect))).as_matrix(n_draws, n_columns)
+
+    def position(self, problem: Problem, draw: int) -> Position:
+        own = self.draw == draw
+        return Position.of(problem, self.column[own], self.effect[own], self.scales[draw])
+
+    def fold_spikes(self, problem: Problem) -> "Draws":
+        """With each spike's effect in its slab's column."""
+        slabs = np.append(np.flatnonzero(~problem.is_spike), problem.spiked)
+        return replace(self, column=slabs[self.column])

@@ -1,8 +1,7 @@
 """Compiled moves of the unknown scales, between the moves of the effects.
 
 Each scale is first updated given the effects. That alone is slow where the data say little about
-them, so a slab's scale then moves again, this time carrying its effects along. Between two modes,
-the scales leap with the effects integrated out.
+them, so a slab's scale then moves again, this time carrying its effects along.
 """
 
 import math
@@ -33,7 +32,7 @@ class Scales(NamedTuple):
     grids: Floats  # each one's start and step
     densities: Floats
     tail_slopes: Floats
-    leaps: Floats
+    previous: Floats  # room for the coordinates, while a move is tried
     classes: Indices
     powers: Floats  # by class and scale
     applied: Floats  # the log of each class's multiplier, as the target now has it
@@ -52,7 +51,7 @@ def make_scales(problem: Problem, coordinates: Floats, n_records: int) -> Scales
         np.array([[scale.grid[0], scale.grid[1] - scale.grid[0]] for scale in scales]),
         np.array([scale.log_density for scale in scales]),
         np.array([scale.tail_slopes for scale in scales]),
-        np.array([scale.leap for scale in scales]),
+        np.empty(len(scales)),
         classes,
         powers,
         np.clip(powers @ coordinates, -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE),
@@ -134,51 +133,42 @@ def rescale(
             scales.coordinates[scale], current = proposal, proposed
             _apply(target, scales)
 
-    height, length = _refit(target, state, scales, n_members, count, rng), 0.0
-    for leap in scales.leaps:
-        length += abs(leap)
-    if length > 0:
-        direction = 1.0 if rng.random() < 0.5 else -1.0
-        for sign in (direction, -direction):  # there, and back if that is rejected
-            for scale in range(len(scales.coordinates)):
-                scales.coordinates[scale] += sign * scales.leaps[scale]
-            _changes(scales, 0, scales.coordinates[0])
-            _apply(target, scales)
-            if rng.random() < math.exp(
-                _refit(target, state, scales, n_members, count, rng) - height
-            ):
-                break
+    refit_members(target, state)
+
+
+@helper
+def refit_members(target: Target, state: State) -> None:
+    """Fit the members again under the target as it now is. They take state.effects."""
+    members, count = state.members, state.members.size[0]
+    members.size[0] = 0
+    for position in range(count):
+        pivot, score = regress(target, state, members.indices[position])
+        admit(state, members.indices[position], pivot, score, 0.0)
+    for position in range(count):
+        members.effects[position] = state.effects[members.indices[position]]
     copy_members(members, state.accepted)
 
 
 @helper
-def _refit(
-    target: Target,
-    state: State,
-    scales: Scales,
-    n_members: int,
-    count: int,
-    rng: np.random.Generator,
-) -> float:
-    """Refit the members. For a Gaussian response, redraw them and give the scales' log density."""
-    members, included = state.members, scales.included
-    total = -len(state.base) * scales.applied[-1]
-    members.size[0] = 0
-    for position in range(count):
-        j = included[position]
-        precision, pull = target.precision[j], target.pull[j]
-        total += math.log(precision) / 2
-        if position < n_members:
-            pivot, score = regress(target, state, j)
-            admit(state, j, pivot, score, rng.standard_normal())
-            total += (score**2 / pivot - math.log(pivot) - pull**2 / precision) / 2
-        else:
-            total -= (state.effects[j] * precision - pull) ** 2 / precision / 2
-    for position in range(0 if target.is_exact else n_members):
-        members.effects[position] = state.effects[included[position]]
+def follow_coordinates(target: Target, state: State, scales: Scales, loose: Indices) -> None:
+    """Put the target at the scales' coordinates. The `loose` effects keep their standard scores."""
+    _changes(scales, 0, scales.coordinates[0])
+    for j in loose:
+        if state.included[j] and scales.work[2, scales.classes[j]]:
+            step = _stretch(target, scales, j, state.effects[j])
+            state.effects[j] += step
+            for i in range(len(state.base)):
+                state.base[i] += step * target.columns[j, i]
+    _apply(target, scales)
+
+
+@helper
+def log_density_of_scales(scales: Scales, n_rows: int) -> float:
+    """Their log prior, and the noise's part in the likelihood's constant."""
+    total = -n_rows * scales.applied[-1]
     for scale in range(len(scales.coordinates)):
         total += _log_prior(scales, scale, scales.coordinates[scale])
-    return total + log_likelihood(target.rows, state.base) if target.is_exact else 0.0
+    return total
 
 
 @macro

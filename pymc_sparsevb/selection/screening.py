@@ -20,13 +20,16 @@ from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.columns import Columns
 from pymc_sparsevb.selection.calibration import calibrate
 from pymc_sparsevb.selection.cavi import Optimum, Shortlist
-from pymc_sparsevb.selection.engine import Scan, Sites, make_sites
-from pymc_sparsevb.selection.estimates import WalkFit
-from pymc_sparsevb.selection.jumps import outside_pairs
+from pymc_sparsevb.selection.convergence import WalkFit
+from pymc_sparsevb.selection.copies import average_copies
+from pymc_sparsevb.selection.engine import Scan, sites_at
+from pymc_sparsevb.selection.estimates import with_unseen_visit
 from pymc_sparsevb.selection.mean_field import mean_field_steps
-from pymc_sparsevb.selection.problem import Marginals, Problem, Report
+from pymc_sparsevb.selection.modes.candidates import find_finalists, scan_at
+from pymc_sparsevb.selection.modes.search import PosteriorMode, find_modes
+from pymc_sparsevb.selection.problem import Marginals, Position, Problem, Report
 from pymc_sparsevb.selection.start import fit_members
-from pymc_sparsevb.selection.walker import Position, scan_position
+from pymc_sparsevb.selection.walker import scan_position
 
 FAINT = 0.005
 UNDERRATED = 6  # times the chance that a column's share allowed for
@@ -40,24 +43,25 @@ def can_screen(problem: Problem) -> bool:
     return isinstance(problem.columns, Columns) and not problem.units
 
 
-def screened_steps(problem: Problem, coordinates: Floats, report: Report) -> Iterator[Optimum]:
+def screened_steps(problem: Problem, first: Position, report: Report) -> Iterator[Optimum]:
     """The mean-field optimum on ever longer shortlists, with w = 0 for the other columns."""
-    chosen = np.flatnonzero(problem.starts_in)
+    chosen, coordinates = np.flatnonzero(first.included), first.coordinates
     start = fit_members(problem.at(coordinates), chosen).point
-    log_odds = _prospects(_scan_at(problem, Position.of(problem, chosen, start, coordinates)))
+    log_odds = _prospects(scan_at(problem, Position.of(problem, chosen, start, coordinates)))
     while True:
         count = max(_handful(problem), len(chosen))
         log_odds[chosen] = -np.inf
         chosen = np.union1d(chosen, np.argsort(-log_odds)[:count])
         report("Screening", len(chosen), None)
-        steps = mean_field_steps(problem.restrict(chosen), coordinates, report)
+        steps = mean_field_steps(problem.restrict(chosen), first.restrict(chosen), report)
         (optimum,) = deque(steps, maxlen=1)
         n_members = (optimum.approximation.inclusion > 0.5).sum()
         if 2 * len(chosen) > problem.n_columns or n_members * problem.n_columns > MOST_SCAN_ENTRIES:
             # So much matters that screening saves nothing.
-            yield from mean_field_steps(problem.dense(), coordinates, report)
+            yield from mean_field_steps(problem.dense(), first, report)
             return
-        log_odds = _prospects(_scan_at(problem, _position(problem, chosen, optimum)))
+        optimum = replace(optimum, shortlist=Shortlist(chosen, np.empty(0)))
+        log_odds = _prospects(scan_at(problem, optimum.position(problem)))
         done = np.delete(log_odds, chosen).max() < PROMISING_LOG_ODDS
         yield replace(
             optimum,
@@ -79,35 +83,41 @@ def widen(problem: Problem, optimum: Optimum) -> Marginals:
     return Marginals(*table)
 
 
+def screened_modes(
+    problem: Problem, start: Position, rng: np.random.Generator
+) -> list[PosteriorMode]:
+    """`find_modes` among the finalists of one search of all the columns."""
+    chosen = find_finalists(scan_at(problem, start), rng)
+    modes = find_modes(problem.restrict(chosen), start.restrict(chosen), rng)
+    return [replace(mode, position=mode.position.widen(problem, chosen)) for mode in modes]
+
+
 def calibrate_screened(
     problem: Problem,
-    optimum: Optimum,
-    n_draws: int,
+    shortlist: Shortlist,
+    modes: list[PosteriorMode],
+    chains: int,
+    draws: int,
     rng: np.random.Generator,
     mapper: Callable[..., Iterable],
     report: Report,
 ) -> WalkFit:
     """`calibrate` on the columns that matter, and on stand-ins for the others."""
-    if optimum.shortlist is None:
-        start = Position.near(problem, optimum)
-        return calibrate(problem.dense(), start, n_draws, rng, mapper, report)
-    start = _position(problem, optimum.shortlist.chosen, optimum)
-    chances = np.where(start.included, 1.0, optimum.shortlist.chances)
-    for pairs in outside_pairs(_scan_at(problem, start), np.zeros(problem.n_columns, bool)):
-        chances[[column for pair in pairs for column in pair]] = 1.0
+    in_a_mode = np.any([mode.position.included for mode in modes], axis=0)
+    chances = np.where(in_a_mode, 1.0, shortlist.chances)
     for _ in range(MOST_WALKS):
         shares = np.clip(chances / FAINT, min(_handful(problem) / problem.n_columns, 1), 1)
         chosen = _sample(shares, rng)
         short = replace(problem.restrict(chosen), boosts=-np.log(shares[chosen]))
-        near = Position(start.included[chosen], start.effects[chosen], start.coordinates)
-        fit = calibrate(short, near, n_draws, rng, mapper, report)
+        near = [replace(mode, position=mode.position.restrict(chosen)) for mode in modes]
+        fit = calibrate(short, near, chains, draws, rng, mapper, report)
         report("Checking the other columns", 0, None)
         table, errors, seen = _score_all(problem, chosen, short, fit)
         faint = shares < 1
         underrated = faint & (seen > UNDERRATED * FAINT * shares)
         sound = seen[faint].max(initial=0) < UNDERRATED * FAINT
         sound &= seen[underrated].sum() < 0.03 + 0.1 * seen[faint].sum()
-        if sound or not fit.finished:
+        if sound or fit.complaint:
             break
         chances = np.maximum(chances, seen)
 
@@ -117,14 +127,21 @@ def calibrate_screened(
     walked = fit.marginals.inclusion[~sure].sum()
     table[0] = np.minimum(table[0] * (walked + FAINT) / (scored + FAINT), 1)
     table[:, chosen[sure]] = np.array(list(vars(fit.marginals).values()))[:, sure]
+    errors[0] = with_unseen_visit(problem, errors[0], fit.iterations)
     errors[:, chosen[sure]] = fit.errors[:, sure]
+    marginals, errors = average_copies(problem, Marginals(*table), errors)
+    mixing = np.full((2, problem.n_columns + len(problem.scales)), np.nan)
+    places = np.append(chosen, problem.n_columns + np.arange(len(problem.scales)))
+    mixing[:, places] = fit.diagnostics.r_hat, fit.diagnostics.ess
     return replace(
         fit,
-        marginals=Marginals(*table),
+        marginals=marginals,
         draws=replace(fit.draws, column=chosen[fit.draws.column]),
         errors=errors,
+        diagnostics=replace(fit.diagnostics, r_hat=mixing[0], ess=mixing[1]),
         moves=[*fit.moves, f"a shortlist of {len(chosen)} columns"],
-        finished=bool(fit.finished and sound),
+        complaint=fit.complaint or ("" if sound else "Its shortlist kept missing likely columns"),
+        shares=shares,
     )
 
 
@@ -140,18 +157,17 @@ def _score_all(
 ) -> tuple[Floats, Floats, Floats]:
     """Averaged over some states of the walk: the marginals, their errors, and the prospects."""
     mean = fit.marginals.inclusion * fit.marginals.mean_if_included
-    sites = _sites(problem, short.offset + mean @ short.columns)
+    sites, no_loose = (
+        sites_at(problem, short.offset + mean @ short.columns),
+        np.zeros(problem.n_columns, bool),
+    )
     scored: dict[bytes, Floats] = {}
     states = []
     for end in fit.ends:
         key = end.included.tobytes() + end.coordinates.round(1).tobytes()
         if key not in scored:
-            members, effects = chosen[end.included], end.effects[end.included]
-            scan = _scan(problem, sites, Position.of(problem, members, effects, end.coordinates))
-            inclusion = np.maximum(expit(np.sign(scan.pivots) * scan.flip_log_odds), 1e-100)
-            mean, variance = scan.conditional_moments()
-            moments = inclusion * np.array([np.ones_like(mean), mean, variance + mean**2])
-            scored[key] = np.vstack([moments, expit(_prospects(scan))])
+            scan = scan_position(problem, sites, no_loose, end.widen(problem, chosen))
+            scored[key] = np.vstack([scan.inclusion_moments(), expit(_prospects(scan))])
         states.append(scored[key])
     inclusion, first, second, prospects = np.mean(states, axis=0)
     mean, errors = first / inclusion, np.zeros((3, problem.n_columns))
@@ -160,36 +176,15 @@ def _score_all(
     return np.array([inclusion * (problem.prior_inclusion > 0), mean, variance]), errors, prospects
 
 
-def _scan_at(problem: Problem, position: Position) -> Scan:
-    members = position.included
-    predictor = problem.offset + position.effects[members] @ problem.columns[members]
-    return _scan(problem, _sites(problem, predictor), position)
-
-
 def _prospects(scan: Scan) -> Floats:
     """Each column's log odds of being in: beside the members, or in place of one of them."""
     log_odds = np.sign(scan.pivots) * scan.flip_log_odds
     outside = np.flatnonzero(scan.pivots > 0)
     for member, row in zip(scan.submodel.members, scan.member_rows(), strict=True):
-        fit, volume = scan.pair_terms(member, outside, row[outside])
-        swaps = scan.prior_gains[member] + scan.prior_gains[outside] + fit - volume
+        swaps = scan.pair_log_odds(member, outside, row[outside])
         swaps += min(log_odds[member], 0.0)  # any column could replace a faint one
         log_odds[outside] = np.maximum(log_odds[outside], swaps)
     return log_odds
-
-
-def _sites(problem: Problem, predictor: Floats) -> Sites:
-    return make_sites(problem, predictor, *problem.likelihood.expand(predictor)[1:])
-
-
-def _scan(problem: Problem, sites: Sites, position: Position) -> Scan:
-    return scan_position(problem, sites, np.zeros(problem.n_columns, bool), position)
-
-
-def _position(problem: Problem, chosen: Indices, optimum: Optimum) -> Position:
-    near = Position.near(optimum.approximation.problem, optimum)
-    members = near.included
-    return Position.of(problem, chosen[members], near.effects[members], near.coordinates)
 
 
 def _handful(problem: Problem) -> int:

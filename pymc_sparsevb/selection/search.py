@@ -7,6 +7,9 @@ With w_j = 1 on a set A and 0 elsewhere, and the other factors of q at their opt
 
 Coordinate ascent can't bring a column back once w_j is near 0, because q(beta_j) has returned
 to the prior by then. A move here refits q(beta) along with the flags, so it can.
+
+With the likelihood's curvature as weights in G, the same expression is Laplace's approximation to
+the log posterior probability of A. The search for the posterior's modes climbs that one.
 """
 
 from collections.abc import Iterator
@@ -30,27 +33,30 @@ WORST_PREDICTED_GAIN = -1.5
 class Subset:
     members: Indices
     mode: Mode
+    root: Floats  # of the effects' covariance
     bound: float
 
 
 def search_subsets(problem: Problem, start: Indices, report: Report) -> list[Subset]:
     """The improving subsets, in order, from `start` to a local optimum."""
-    path = [_fit(problem, start, problem.slab_mean)]
-    while better := _improve(problem, path[-1]):
+    path = [fit_subset(problem, start, problem.slab_mean, laplace=False)]
+    while better := improve_subset(problem, path[-1], laplace=False):
         path.append(better)
         report("Searching for the best bound", len(path), None)
     return path
 
 
-def _improve(problem: Problem, subset: Subset) -> Subset | None:
-    for flips, guess in _promising_moves(problem, subset):
-        trial = _fit(problem, np.setxor1d(subset.members, flips, assume_unique=True), guess)
+def improve_subset(problem: Problem, subset: Subset, *, laplace: bool) -> Subset | None:
+    for flips, guess in _promising_moves(problem, subset, laplace):
+        members = np.setxor1d(subset.members, flips, assume_unique=True)
+        trial = fit_subset(problem, members, guess, laplace=laplace)
         if trial.bound > subset.bound + 1e-3:
             return trial
     return None
 
 
-def _fit(problem: Problem, members: Indices, guess: Floats) -> Subset:
+def fit_subset(problem: Problem, members: Indices, guess: Floats, *, laplace: bool) -> Subset:
+    """`guess` has an effect for every column of the problem."""
     columns, variance = problem.columns[members], problem.slab_variance[members]
     centre = problem.slab_mean[members]
     mode = find_mode(
@@ -62,19 +68,21 @@ def _fit(problem: Problem, members: Indices, guess: Floats) -> Subset:
         guess[members],
         tolerance=1e-4,
     )
+    columns = columns * np.sqrt(mode.curvature) if laplace else columns
     root = inverse_root(columns @ columns.T + np.diag(1 / variance))
     prior = 1 - problem.prior_inclusion
-    prior[members] = problem.prior_inclusion[members]
+    prior[members] = (problem.prior_inclusion * np.exp(problem.boosts))[members]
     volume = log_determinant(root) - np.log(variance).sum()
-    return Subset(
-        members, mode, float(mode.objective + volume / 2 + np.log(prior[problem.leads]).sum())
-    )
+    bound = mode.objective + volume / 2 + np.log(prior[problem.leads]).sum()
+    return Subset(members, mode, root, float(bound))
 
 
-def _promising_moves(problem: Problem, subset: Subset) -> Iterator[tuple[Indices, Floats]]:
+def _promising_moves(
+    problem: Problem, subset: Subset, laplace: bool
+) -> Iterator[tuple[Indices, Floats]]:
     """Sets of columns to flip, boldest first, each with a guess at the effects afterwards."""
     members, mode = subset.members, subset.mode
-    # The fit follows the likelihood's curvature; the volume follows that of z, which is 1.
+    # The fit follows the likelihood's curvature; the bound's volume follows that of z, which is 1.
     sites = make_sites(problem, mode.predictor, mode.slope, mode.curvature)
     fit = scan(problem, sites, members, problem.offset)
     guess, rows = fit.conditional_moments()[0], fit.member_rows()
@@ -101,13 +109,14 @@ def _promising_moves(problem: Problem, subset: Subset) -> Iterator[tuple[Indices
                 yield np.flatnonzero(np.isin(problem.lead_of, leads)), guess
         return
 
-    # A column adds at most its own length to the volume, which often settles the matter.
-    fit_gains = fit.prior_gains + fit.scores**2 / fit.pivots / 2
-    longest = np.where(fit.pivots > 0, problem.squared_norms + 1 / problem.slab_variance, np.inf)
-    yield from islice(bold_moves(fit_gains - np.log(longest) / 2), 1)
-
-    unit = Sites(np.ones(problem.n_rows), sites.shifts, problem.squared_norms)
-    volume = scan(problem, unit, members, problem.offset)
+    fit_gains, volume = fit.prior_gains + fit.scores**2 / fit.pivots / 2, fit
+    if not laplace:
+        # A column adds at most its own length to the volume, which often settles the matter.
+        longest = problem.squared_norms + 1 / problem.slab_variance
+        longest = np.where(fit.pivots > 0, longest, np.inf)
+        yield from islice(bold_moves(fit_gains - np.log(longest) / 2), 1)
+        unit = Sites(np.ones(problem.n_rows), sites.shifts, problem.squared_norms)
+        volume = scan(problem, unit, members, problem.offset)
     gains = fit_gains - np.log(np.abs(volume.pivots)) / 2
     yield from bold_moves(gains)
     for column in np.argsort(-gains)[:LONG_SHOTS]:

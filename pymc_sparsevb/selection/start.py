@@ -4,8 +4,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from pymc_sparsevb.arrays import Floats, Indices
-from pymc_sparsevb.selection.conflict import choose_mode
-from pymc_sparsevb.selection.engine import make_sites, scan
+from pymc_sparsevb.selection.engine import scan, sites_at
 from pymc_sparsevb.selection.mode import Mode, find_mode
 from pymc_sparsevb.selection.problem import Problem
 
@@ -46,8 +45,6 @@ def prepare(problem: Problem) -> tuple[Problem, Floats]:
     for number, scale in enumerate(problem.scales):
         if not scale.noise_power:
             coordinates[number] = _guess_slab(problem, number, coordinates, mode)
-    if problem.scales and problem.likelihood.is_quadratic:
-        return choose_mode(problem, coordinates)
     return problem, coordinates
 
 
@@ -72,7 +69,7 @@ def _guess_slab(problem: Problem, number: int, coordinates: Floats, mode: Mode) 
     own = np.flatnonzero(scale.slab_powers)
     if not len(own):
         return float(scale.grid[scale.log_density.argmax()])
-    sites = make_sites(now, mode.predictor, *now.likelihood.expand(mode.predictor)[1:])
+    sites = sites_at(now, mode.predictor)
     others = np.flatnonzero((now.prior_inclusion == 1) & (scale.slab_powers == 0))
     scores = scan(now, sites, others, now.offset)
     precision = 1 / now.slab_variance[own]

@@ -44,6 +44,41 @@ class Schedule(NamedTuple):
     step_sizes: Floats  # of the members' Hamiltonian move, and of the loose columns'
 
 
+class Survey(NamedTuple):
+    """The units whose flips are scored and not made; see survey.py. Each has an entry here.
+
+    A unit's turn comes when its phase plus the iteration is a multiple of its period, which is a
+    power of two. Unit u has the columns flips[starts[u] : starts[u + 1]].
+    """
+
+    leads: Indices
+    flips: Indices
+    starts: Indices
+    rare_states: Flags  # the less probable value of the indicator
+    rare_periods: Indices  # while it has that value
+    usual_periods: Indices  # while it has the other
+    phases: Indices
+
+
+class Crossings(NamedTuple):
+    """The modes, each with an entry in the first six arrays, and the pairs of them.
+
+    The modes ends[c] differ in the columns flips[starts[c] : starts[c + 1]], and rates[c, e] is
+    the probability of trying to leave ends[c, e] for the other.
+    """
+
+    models: Flags
+    coordinates: Floats  # of the scales
+    spreads: Floats  # of those coordinates
+    weights: Floats  # the mode's own sites
+    shifts: Floats
+    squared_norms: Floats
+    ends: Indices
+    rates: Floats
+    flips: Indices
+    starts: Indices
+
+
 class State(NamedTuple):
     included: Flags
     effects: Floats
@@ -61,6 +96,8 @@ class Tally(NamedTuple):
 
     effect_sums: Floats  # rows: gamma, effect, effect^2
     hyper_sums: Floats  # rows: each scale's coordinate and the pool's size, and their squares
+    rare_sums: Floats  # each surveyed unit's estimate of the iterations in its rare state
+    log_likelihoods: Floats  # of each record, as `Rows` gives them
     ends: Indices  # record r is entries ends[r] to ends[r + 1] of the next two
     record_columns: Indices
     record_effects: Floats

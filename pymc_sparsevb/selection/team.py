@@ -2,20 +2,23 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import numpy as np
-from scipy.special import expit
 
 from pymc_sparsevb.arrays import Flags, Floats
+from pymc_sparsevb.columns import squared_norms
 from pymc_sparsevb.selection import jumps, tuning
-from pymc_sparsevb.selection.engine import make_sites
-from pymc_sparsevb.selection.problem import Problem
+from pymc_sparsevb.selection.engine import Sites, sites_at
+from pymc_sparsevb.selection.modes.crossings import distances_to, plan_crossings
+from pymc_sparsevb.selection.modes.search import PosteriorMode, mode_weights
+from pymc_sparsevb.selection.problem import Position, Problem
 from pymc_sparsevb.selection.state import Schedule
-from pymc_sparsevb.selection.walker import Position, Stretch, advance, scan_position, standing
+from pymc_sparsevb.selection.survey import NO_SURVEY, plan_survey
+from pymc_sparsevb.selection.walker import Stretch, advance, scan_position
 
 TARGET_ACCEPTANCE = 0.7
 CHEAP_SCAN = 8e5  # multiplications
+RIVAL_WEIGHT = 0.01  # a mode or a swap with this share of the posterior matters
 
 
 @contextmanager
@@ -39,67 +42,80 @@ class Team:
 
     schedule: Schedule
 
-    def __init__(self, problem: Problem, starts: list[Position], rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        modes: list[PosteriorMode],
+        starts: list[Position],
+        rng: np.random.Generator,
+    ) -> None:
         self.problem, self.positions = problem, starts
         self.generators = rng.spawn(len(starts))
-        predictor = problem.offset + starts[0].effects @ problem.columns
-        self.sites = make_sites(problem, predictor, *problem.likelihood.expand(predictor)[1:])
+        self.phases = rng.integers(2**30, size=problem.n_columns)
+        self.sites = sites_at(problem, starts[0].predictor(problem))
         self.visited = np.mean([start.included for start in starts], axis=0)
-        self.loose = self._find_loose()
         self.effort = np.ones(problem.n_columns)
         self.jumps: jumps.Jumps = {}
+        self.survey = NO_SURVEY
         self.step_sizes = np.array([0.8, 0.15])
         self.iterations = self.scans = 0
-        self.scan_weight = 0.0
+        self.scan_weight = 1e-300
         self.scan_sums = np.zeros((3, problem.n_columns))
+        self.learn(modes)
 
-    def look(self, *, probe: bool) -> None:
-        """Score every column from some walkers' positions. A probe also hunts for other modes."""
+    def learn(self, modes: list[PosteriorMode]) -> None:
+        self.modes, self.weights = modes, mode_weights(modes)
+        self.mode_sites = [
+            Sites(mode.weights, mode.shifts, squared_norms(self.problem.columns, mode.weights))
+            for mode in modes
+        ]
+        self.crossings = plan_crossings(self.problem, modes, self.mode_sites, self.weights)
+        self.loose = self._find_loose()
+
+    def look(self) -> None:
+        """Score every column from some walkers' positions."""
         cheap = self.problem.columns.size * (self.visited.sum() + 1) < CHEAP_SCAN
-        for look in range(min(len(self.positions), 4 if cheap else 1 + self.rugged)):
-            self._scan(probe and look == 0)
+        for _ in range(min(len(self.positions), 4 if cheap else 1 + self.rugged)):
+            self._scan()
 
     def plan(self) -> None:
-        estimates = np.vstack([scanned_moments([self])[0], self.visited])
+        estimates = np.vstack([self.scan_sums[0] / self.scan_weight, self.visited])
         self.schedule = tuning.make_schedule(
             self.problem, estimates, self.effort, self.jumps, self.loose, self.step_sizes
         )
 
+    def start_survey(self, longest_period: int) -> None:
+        linked = self.effort > 1.5
+        linked[self.crossings.flips] = linked[[lead for jump in self.jumps for lead in jump]] = True
+        chances = (self.scan_sums[0] / self.scan_weight + self.visited) / 2
+        self.survey = plan_survey(self.problem, chances, linked, self.phases, longest_period)
+
     def advance(
         self, iterations: int, n_records: int, stop: Flags, mapper: Callable[..., Iterable] = map
     ) -> list[Stretch]:
-        run = partial(
-            advance,
-            self.problem,
-            self.sites,
-            self.schedule,
-            iterations=iterations,
-            n_records=n_records,
-            stop=stop,
-        )
-        stretches = list(mapper(run, self.positions, self.generators))
+        def run(number: int) -> Stretch:
+            # One clock runs through all the walkers' stretches, so each unit gets its exact share.
+            clock = self.iterations * len(self.positions) + number * iterations
+            return advance(
+                self.problem,
+                self._choose_sites(self.generators[number]),
+                self.schedule,
+                self.crossings,
+                self.survey._replace(phases=self.survey.phases + clock),
+                self.positions[number],
+                self.generators[number],
+                iterations=iterations,
+                n_records=n_records,
+                stop=stop,
+            )
+
+        stretches = list(mapper(run, range(len(self.positions))))
         self.positions = [stretch.end for stretch in stretches]
         self.iterations += iterations
         accepted, tried = np.sum([stretch.acceptance for stretch in stretches], axis=0).T
         surplus = (accepted - TARGET_ACCEPTANCE * tried) / np.maximum(tried, 1)
         self.step_sizes = np.minimum(self.step_sizes * np.exp(2 * surplus), 2.0)
         return stretches
-
-    def regroup(self, stretches: list[Stretch]) -> list[Stretch] | None:
-        """Move any walkers in a far worse mode to the best one, and return the others' stretches.
-
-        Sites that suit one mode would keep those walkers from ever jumping out of another.
-        """
-        standings = np.array(
-            [standing(self.problem, self.sites, self.loose, p) for p in self.positions]
-        )
-        best = standings[:, 1].argmax()
-        margin = 8 + 3 * np.sqrt(self.positions[best].included.sum())
-        lost = (standings < standings[best] - margin).all(axis=1)
-        if not lost.any():
-            return None
-        self.positions = [self.positions[best if is_lost else k] for k, is_lost in enumerate(lost)]
-        return [stretch for stretch, is_lost in zip(stretches, lost, strict=True) if not is_lost]
 
     def retune(self, stretches: list[Stretch], shortfall: Floats | None = None) -> None:
         """`shortfall` is how many times longer each column would need the walk to be."""
@@ -112,11 +128,19 @@ class Team:
             self.effort = np.clip(
                 self.effort * np.clip(np.sqrt(2 * shortfall), 0.7, 3.0), 1.0, tuning.MAX_EFFORT
             )
+        if len(modes := self.modes) > 1:
+            # A mode in which the walkers are found weighs more than it may have looked.
+            included = np.array([stretch.end.included for stretch in stretches])
+            coordinates = np.array([stretch.end.coordinates for stretch in stretches])
+            labels = distances_to(modes, included, coordinates).argmin(axis=1)
+            shares = np.bincount(labels, minlength=len(modes)) / len(labels)
+            self.weights = (self.weights + np.maximum(shares, mode_weights(modes))) / 2
+            self.crossings = plan_crossings(self.problem, modes, self.mode_sites, self.weights)
 
     @property
     def rugged(self) -> bool:
         """Whether a likely model has a likely rival that single flips seldom reach."""
-        return any(
+        return (mode_weights(self.modes) > RIVAL_WEIGHT).sum() > 1 or any(
             np.abs(log_odds).min() < 3 and not self.loose[list(jump)].any()
             for jump, log_odds in self.jumps.items()
         )
@@ -127,44 +151,47 @@ class Team:
         used = {
             "moment-matched sites": True,
             "exact flips": self.problem.selectable.any(),
-            "exact jumps between modes": self.jumps,
+            "exact jumps between modes": self.jumps or len(self.crossings.rates),
             "exact Hamiltonian moves": not self.loose.all(),
             "exact single-column moves": self.loose.any(),
             "exact moves of the scales": self.problem.scales,
         }
         return [name for name, is_used in used.items() if is_used]
 
-    def _find_loose(self) -> Flags:
-        problem, sites = self.problem, self.sites
-        if problem.scales:
-            coordinates = np.median([position.coordinates for position in self.positions], axis=0)
-            problem, sites = (
-                problem.at(coordinates),
-                sites.over(problem.variance_factors(coordinates)[-1]),
-            )
-        return tuning.find_loose(problem, sites, self.visited.sum())
+    def _choose_sites(self, rng: np.random.Generator) -> Sites:
+        """A walk touches a wall too seldom to match its site, so such a mode lends its own.
 
-    def _scan(self, probe: bool) -> None:
+        Which mode is a matter of chance: a choice by the walker's position would bias the walk.
+        """
+        number = (
+            rng.choice(len(self.modes), p=self.weights / self.weights.sum())
+            if len(self.modes) > 1
+            else 0
+        )
+        return self.mode_sites[number] if self.modes[number].has_walls else self.sites
+
+    def _find_loose(self) -> Flags:
+        """A crossing refits only members, so a loose column must be loose in every mode."""
+        problem, size = self.problem, self.visited.sum()
+        if problem.scales:
+            loose = np.ones(problem.n_columns, bool)
+            here = np.median([position.coordinates for position in self.positions], axis=0)
+            for coordinates in [here, *self.crossings.coordinates[: 2 * len(self.crossings.rates)]]:
+                sites = self.sites.at(problem, coordinates)
+                loose &= tuning.find_loose(problem.at(coordinates), sites, size)
+        else:
+            loose = tuning.find_loose(problem, self.sites, size)
+        loose[self.crossings.flips] = False
+        return loose
+
+    def _scan(self) -> None:
         position = self.positions[self.scans % len(self.positions)]
         scan = scan_position(self.problem, self.sites, self.loose, position)
         found = [jumps.member_pairs(scan, self.loose), jumps.unit_swaps(scan, self.loose)]
-        if probe:
-            found += jumps.outside_pairs(scan, self.loose)
-            found += jumps.rival_models(scan, self.loose)
         self.jumps = jumps.merge(self.jumps, found)
 
         # Early scans come from near the start and from rough sites, so they count for less.
         self.scans += 1
         weight = min(self.iterations + 6, 128) ** 2
-        inclusion = np.maximum(expit(np.sign(scan.pivots) * scan.flip_log_odds), 1e-100)
-        mean, variance = scan.conditional_moments()
         self.scan_weight += weight
-        self.scan_sums += (
-            weight * inclusion * np.vstack([np.ones_like(mean), mean, variance + mean**2])
-        )
-
-
-def scanned_moments(teams: list[Team]) -> Floats:
-    """Under the sites: each inclusion probability, and E effect and E effect^2 if included."""
-    sums = np.sum([team.scan_sums for team in teams], axis=0)
-    return np.vstack([sums[0] / sum(team.scan_weight for team in teams), sums[1:] / sums[0]])
+        self.scan_sums += weight * scan.inclusion_moments()

@@ -111,7 +111,5 @@ def _columns(
     """The columns of each lead's move and then of each jump, one after another, and how many."""
     named = np.concatenate([leads, *jumps]).astype(np.intp)
     counts = np.concatenate([np.ones_like(leads), np.fromiter(map(len, jumps), np.intp)])
-    if not problem.units:
-        return named, counts
-    units = [problem.units.get(lead, [lead]) for lead in named.tolist()]
-    return np.concatenate(units), np.add.reduceat(list(map(len, units)), counts.cumsum() - counts)
+    columns, sizes = problem.columns_of(named)
+    return columns, np.add.reduceat(sizes, counts.cumsum() - counts) if len(counts) else counts

@@ -8,13 +8,13 @@ from scipy.special import logsumexp
 
 from pymc_sparsevb.arrays import Array, Floats, Indices
 from pymc_sparsevb.families.likelihood import Binomial
-from pymc_sparsevb.selection.calibration import calibrate
+from pymc_sparsevb.selection.calibration import LEAST_CHAINS, calibrate
 from pymc_sparsevb.selection.cavi import Optimum, draw_effects, published_sweeps
+from pymc_sparsevb.selection.fit import search_modes
 from pymc_sparsevb.selection.mean_field import mean_field_steps
-from pymc_sparsevb.selection.problem import Draws, Problem
-from pymc_sparsevb.selection.search import search_subsets
+from pymc_sparsevb.selection.modes.search import find_modes
+from pymc_sparsevb.selection.problem import Draws, Position, Problem
 from pymc_sparsevb.selection.start import prepare
-from pymc_sparsevb.selection.walker import Position
 
 # A deviance averages over all the columns, so it needs less of the walk than each column does.
 COARSENESS = 4
@@ -58,6 +58,8 @@ def score_fold(
     """Fit the other rows. Predict by averaging over draws or, with none, at the mean effects."""
     training, coordinates = prepare(problem.take(np.flatnonzero(~held_out)))
     test = problem.take(np.flatnonzero(held_out))
+    if method == "calibrated":
+        n_draws += -n_draws % LEAST_CHAINS
     mean, draws, converged = _fit(
         training,
         coordinates,
@@ -99,29 +101,25 @@ def _fit(
     n_draws: int,
     rng: np.random.Generator,
 ) -> tuple[Floats, Draws, bool]:
+    first = Position.empty(problem, coordinates)
+    if method == "calibrated":
+        # The walk forgets its start, so the search for modes will do, without a variational fit.
+        modes, each = find_modes(problem, first, rng), -(-n_draws // LEAST_CHAINS)
+        fit = calibrate(
+            problem, modes, LEAST_CHAINS, each, rng, map, _silent, coarseness=COARSENESS
+        )
+        mean = fit.marginals.inclusion * fit.marginals.mean_if_included
+        return mean, fit.draws, not fit.complaint
     if method == "paper":
         sweeps = published_sweeps(problem, diagonal=diagonal, negligible=NEGLIGIBLE)
         ((q, converged),) = deque(sweeps, maxlen=1)
         optimum = Optimum(q, np.empty(0), converged)
-    elif method == "calibrated" and not (problem.scales or problem.pool or problem.units):
-        # The walk forgets its start, so the search alone will do, without the sweeps after it.
-        best = search_subsets(problem, np.flatnonzero(problem.prior_inclusion == 1), _silent)[-1]
-        return _walk(
-            problem, Position.of(problem, best.members, best.mode.point, coordinates), n_draws, rng
-        )
     else:
-        (optimum,) = deque(mean_field_steps(problem, coordinates, _silent), maxlen=1)
-    if method == "calibrated":
-        return _walk(problem, Position.near(problem, optimum), n_draws, rng)
+        (optimum,) = deque(mean_field_steps(problem, first, _silent), maxlen=1)
+        if problem.scales:
+            optimum, _ = search_modes(problem, optimum, rng, _silent)
     q = optimum.approximation
     return q.inclusion * q.mean, draw_effects(optimum, problem, n_draws, rng), optimum.converged
-
-
-def _walk(
-    problem: Problem, start: Position, n_draws: int, rng: np.random.Generator
-) -> tuple[Floats, Draws, bool]:
-    fit = calibrate(problem, start, n_draws, rng, map, _silent, coarseness=COARSENESS)
-    return fit.marginals.inclusion * fit.marginals.mean_if_included, fit.draws, fit.finished
 
 
 def _silent(stage: str, done: int, expected: int | None) -> None:

@@ -5,50 +5,26 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
-from pymc_sparsevb.selection.cavi import Optimum
-from pymc_sparsevb.selection.covariance import log_determinant
 from pymc_sparsevb.selection.engine import Scan, Sites, fit_submodel, scan
-from pymc_sparsevb.selection.hyperpriors import Scale
 from pymc_sparsevb.selection.members import SPARE, empty_members
 from pymc_sparsevb.selection.moves import walk
-from pymc_sparsevb.selection.problem import Draws, Problem
+from pymc_sparsevb.selection.problem import Draws, Position, Problem
 from pymc_sparsevb.selection.rescaling import make_scales
-from pymc_sparsevb.selection.state import Schedule, State, Tally, Target
-
-
-@dataclass(frozen=True)
-class Position:
-    """A point of the posterior. An excluded column's effect is zero."""
-
-    included: Flags
-    effects: Floats
-    coordinates: Floats  # of the scales
-
-    @classmethod
-    def of(
-        cls, problem: Problem, members: Indices, values: Floats, coordinates: Floats
-    ) -> "Position":
-        position = cls(np.zeros(problem.n_columns, bool), np.zeros(problem.n_columns), coordinates)
-        position.included[members], position.effects[members] = True, values
-        return position
-
-    @classmethod
-    def near(cls, problem: Problem, optimum: Optimum) -> "Position":
-        q, factors = optimum.approximation, optimum.factors
-        members = np.flatnonzero(q.inclusion > 0.5)
-        return cls.of(
-            problem,
-            members,
-            q.mean[members],
-            np.empty(0) if factors is None else factors.coordinates,
-        )
+from pymc_sparsevb.selection.state import Crossings, Schedule, State, Survey, Tally, Target
+from pymc_sparsevb.selection.survey import estimate_inclusion
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """Where a walker ended, and its averages on the way there (see `State` and `Tally`)."""
+    """Where a walker ended, and its averages on the way there (see `State` and `Tally`).
+
+    `inclusion` is the survey's estimate of the probabilities. The records' log densities are
+    without the prior, and without the likelihood's constants.
+    """
 
     end: Position
+    iterations: int
+    inclusion: Floats
     effect_moments: Floats
     hyper_moments: Floats
     row_moments: Floats
@@ -61,6 +37,8 @@ def advance(
     problem: Problem,
     sites: Sites,
     schedule: Schedule,
+    crossings: Crossings,
+    survey: Survey,
     start: Position,
     rng: np.random.Generator,
     *,
@@ -70,9 +48,9 @@ def advance(
 ) -> Stretch:
     """Walk for `iterations`, recording `n_records` (no more than that) evenly spaced states."""
     scales = make_scales(problem, start.coordinates, n_records)
-    pooled, pool_prior = _pool(problem)
+    pooled, pool_prior = problem.pooled, problem.pool_prior
     # The walk changes these arrays with the scales, so they must be its own.
-    problem, sites = problem.at(start.coordinates), _sites_at(problem, sites, start)
+    problem, sites = problem.at(start.coordinates), sites.at(problem, start.coordinates)
     precision = 1 / problem.slab_variance
     target = Target(
         problem.columns,
@@ -89,18 +67,33 @@ def advance(
     )
     flat = np.zeros(problem.n_rows)
     no_sites = target._replace(is_exact=False, weights=flat, shifts=flat)
-    state = _lay_out(problem, sites, schedule, start)
+    state = _lay_out(problem, sites, schedule, start, int(np.diff(crossings.starts).max(initial=0)))
     n_loose = len(schedule.loose_columns)
     held = _empty_state(start, np.empty(problem.n_rows), n_loose + SPARE, root_rows=1)
     room = (n_records + 1) * (len(state.members.indices) + n_loose)
     tally = Tally(
         effect_sums=np.zeros((3, problem.n_columns)),
         hyper_sums=np.zeros((2, len(problem.scales) + 1)),
+        rare_sums=np.zeros(len(survey.leads)),
+        log_likelihoods=np.empty(n_records + 1),
         ends=np.zeros(n_records + 1, np.intp),
         record_columns=np.empty(room, np.intp),
         record_effects=np.empty(room),
     )
-    walk(target, schedule, state, no_sites, held, scales, tally, iterations, stop, rng)
+    walk(
+        target,
+        schedule,
+        state,
+        no_sites,
+        held,
+        scales,
+        crossings,
+        survey,
+        tally,
+        iterations,
+        stop,
+        rng,
+    )
 
     used = slice(tally.ends[-1])
     draw = np.repeat(np.arange(n_records), np.diff(tally.ends))
@@ -108,13 +101,21 @@ def advance(
     recorded = np.empty((n_records, 0)) if scales is None else scales.records[:-1]
     return Stretch(
         end=Position(state.included, state.effects, coordinates),
+        iterations=iterations,
+        inclusion=estimate_inclusion(
+            problem, survey, tally.effect_sums[0] / iterations, tally.rare_sums / iterations
+        ),
         hyper_moments=tally.hyper_sums / iterations,
         effect_moments=tally.effect_sums / iterations,
         row_moments=state.row_sums / iterations,
         acceptance=np.array([state.acceptance, held.acceptance]),
         n_records=n_records,
         records=Draws(
-            draw, tally.record_columns[used].copy(), tally.record_effects[used].copy(), recorded
+            draw,
+            tally.record_columns[used].copy(),
+            tally.record_effects[used].copy(),
+            recorded,
+            tally.log_likelihoods[:-1],
         ),
     )
 
@@ -122,8 +123,8 @@ def advance(
 def scan_position(problem: Problem, sites: Sites, loose: Flags, position: Position) -> Scan:
     """Every column's prospects under the sites, given the loose columns' effects."""
     problem, sites = (
-        problem.at(position.coordinates, _pool_odds(problem, position)),
-        _sites_at(problem, sites, position),
+        problem.at(position.coordinates, problem.pool_log_odds(position.included)),
+        sites.at(problem, position.coordinates),
     )
     members, base = _split(problem, loose, position)
     result = scan(problem, sites, members, base)
@@ -134,48 +135,6 @@ def scan_position(problem: Problem, sites: Sites, loose: Flags, position: Positi
     return result
 
 
-def standing(problem: Problem, sites: Sites, loose: Flags, position: Position) -> Floats:
-    """A position's log-likelihood, and roughly its model's log posterior probability."""
-    pooled, pool_prior = _pool(problem)
-    prior = pool_prior[(position.included & pooled).sum()]
-    prior += sum(map(Scale.log_prior, problem.scales, position.coordinates))
-    problem, sites = problem.at(position.coordinates), _sites_at(problem, sites, position)
-    members, base = _split(problem, loose, position)
-    predictor = base + position.effects[members] @ problem.columns[members]
-    log_likelihood = problem.likelihood.expand(predictor)[0] + problem.likelihood.constants.sum()
-    volume = log_determinant(fit_submodel(problem, sites, members, base).root) / 2
-    log_odds = problem.prior_log_odds + problem.boosts
-    prior += log_odds[position.included & problem.selectable & problem.leads].sum()
-    prior -= np.log(problem.slab_variance[members]).sum() / 2
-    return np.array([log_likelihood, log_likelihood + volume + prior])
-
-
-def _sites_at(problem: Problem, sites: Sites, position: Position) -> Sites:
-    return (
-        sites.over(problem.variance_factors(position.coordinates)[-1]) if problem.scales else sites
-    )
-
-
-def _pool(problem: Problem) -> tuple[Flags, Floats]:
-    """As in `Target`."""
-    if (pool := problem.pool) is None:
-        return np.zeros(problem.n_columns, bool), np.zeros(1)
-    pooled = pool.members & problem.leads
-    return pooled, pool.log_prior - np.arange(pool.size + 1) * problem.prior_log_odds[
-        pooled.argmax()
-    ]
-
-
-def _pool_odds(problem: Problem, position: Position) -> Floats | None:
-    """The prior log odds of each column's indicator, given the others of the pool."""
-    if (pool := problem.pool) is None:
-        return None
-    others = (position.included & pool.members & problem.leads).sum() - position.included[
-        problem.lead_of
-    ]
-    return np.diff(pool.log_prior)[np.clip(others, 0, pool.size - 1)]
-
-
 def _split(problem: Problem, loose: Flags, position: Position) -> tuple[Indices, Floats]:
     """The members, and the rest of the predictor."""
     held = np.flatnonzero(position.included & loose)
@@ -183,12 +142,15 @@ def _split(problem: Problem, loose: Flags, position: Position) -> tuple[Indices,
     return np.flatnonzero(position.included & ~loose), base
 
 
-def _lay_out(problem: Problem, sites: Sites, schedule: Schedule, position: Position) -> State:
+def _lay_out(
+    problem: Problem, sites: Sites, schedule: Schedule, position: Position, longest_crossing: int
+) -> State:
     loose, largest = schedule.loose, int(np.diff(schedule.starts).max(initial=1))
     indices, base = _split(problem, loose, position)
     submodel, count = fit_submodel(problem, sites, indices, base), len(indices)
     # A posterior's size varies like a Poisson count, so only a walker in warm-up fills this.
     room = min(2 * count + 55 * min(largest, 4), int((~loose).sum())) + largest + SPARE
+    room += 2 * longest_crossing
     state = _empty_state(position, base, room, root_rows=room)
     for members in (state.members, state.accepted):
         members.size[0] = count

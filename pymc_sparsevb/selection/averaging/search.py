@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.arrays import Flags, Floats
 from pymc_sparsevb.selection.averaging import adaptive
 from pymc_sparsevb.selection.averaging.enumeration import can_sweep, enumerate_models
 from pymc_sparsevb.selection.averaging.scoring import Average
@@ -25,6 +25,8 @@ class Plan:
     n_models: int | None
     start: str | Floats | None  # a chance for each unit
     update_every: int | None
+    chains: int
+    find_modes: Callable[[], Flags]  # only a Markov chain needs them
 
 
 def search(
@@ -42,7 +44,8 @@ def search(
         if count_models(space, most) <= max(most, 1):
             return enumerate_models(space, n_draws, rng, mapper, report), "enumerate"
         if plan.method == "auto":
-            return walk(space, n_draws, rng, mapper, report, plan.n_models), "mcmc"
+            shape = plan.chains, n_draws // plan.chains
+            return walk(space, plan.find_modes(), shape, rng, mapper, report, plan.n_models), "mcmc"
         raise ValueError(
             f"Enumerating the models of {units} indicators would take over an hour. Set max_size, "
             'or use method="auto".'
@@ -54,7 +57,7 @@ def search(
     if max(n_models, every * (plan.method == "hybrid")) * units > MOST_NODES:
         raise ValueError(f"With {units} indicators, n_models can be at most {MOST_NODES // units}.")
     sample = adaptive.sample_adaptively if plan.method == "bas" else adaptive.sample_hybrid
-    chances = _start(space, plan.start, rng, mapper, report)
+    chances = _start(space, plan, rng, mapper, report)
     average = sample(space, chances, n_models, every, n_draws, rng, report)
     is_all = average.n_models >= count_models(space, average.n_models)
     return replace(average, mass_found=1.0 if is_all else np.nan), plan.method
@@ -71,17 +74,18 @@ def _nanoseconds(space: Space) -> float:
 
 def _start(
     space: Space,
-    start: str | Floats | None,
+    plan: Plan,
     rng: np.random.Generator,
     mapper: Callable[..., Iterable],
     report: Report,
 ) -> Floats:
-    units = len(space.log_odds)
+    units, start = len(space.log_odds), plan.start
     if start is not None and not isinstance(start, str):
         return start
     if start in (None, "uniform") or not units:
         return np.full(units, 0.5)
     if start == "p-values":
         return adaptive.calibrated_p_values(space)
-    inclusion = walk(space, 0, rng, mapper, report, budget=500 * units).sums[0, space.starts[:-1]]
+    pilot = walk(space, plan.find_modes(), (1, 0), rng, mapper, report, budget=500 * units)
+    inclusion = pilot.sums[0, space.starts[:-1]]
     return np.clip(inclusion, adaptive.LEAST_CHANCE, 1 - adaptive.LEAST_CHANCE)

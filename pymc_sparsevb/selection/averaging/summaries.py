@@ -8,7 +8,7 @@ from pymc_sparsevb.selection.averaging import evidence as kinds
 from pymc_sparsevb.selection.averaging import scoring
 from pymc_sparsevb.selection.averaging.priors import Conjugacy
 from pymc_sparsevb.selection.averaging.scoring import Average
-from pymc_sparsevb.selection.averaging.space import Frame, Space
+from pymc_sparsevb.selection.averaging.space import Frame, Space, log_priors
 from pymc_sparsevb.selection.hyperpriors import Scale, draw_on_grid
 from pymc_sparsevb.selection.problem import Draws, Marginals, Problem
 
@@ -59,7 +59,7 @@ def draw_effects(
 ) -> Draws:
     """One draw within each of the models."""
     scores, (estimates, errors) = scoring.estimates(space, models, rng)
-    _, explained, sizes = scores.T
+    log_evidence, explained, sizes = scores.T
     evidence, g, variance = space.evidence, np.full(len(models), np.inf), np.ones(len(models))
     if evidence.kind != kinds.KNOWN_NOISE:
         share = np.maximum(1 - explained / evidence.total, kinds.LEAST_SHARE)
@@ -93,7 +93,9 @@ def draw_effects(
 
     draw, column = np.nonzero(column_flags(space, frame, models))
     scales = np.array([coordinates(scale) for scale in problem.scales]).T
-    return Draws(draw, column, effects[draw, column], scales)
+    return Draws(
+        draw, column, effects[draw, column], scales, log_evidence + log_priors(space, models)
+    )
 
 
 def _spread(frame: Frame, values: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
-from pymc_sparsevb.compiled import kernel
+from pymc_sparsevb.compiled import kernel, macro
 from pymc_sparsevb.selection.averaging import scoring
 from pymc_sparsevb.selection.averaging.fitting import (
     Bench,
@@ -27,15 +27,17 @@ from pymc_sparsevb.selection.averaging.fitting import (
     peek,
 )
 from pymc_sparsevb.selection.averaging.scoring import Average
-from pymc_sparsevb.selection.averaging.space import DEPENDENT, Space, empty_sums
+from pymc_sparsevb.selection.averaging.space import Space, empty_sums
+from pymc_sparsevb.selection.diagnostics import batch_means_errors
 from pymc_sparsevb.selection.problem import Report
 
-CHAINS, WARM_UP_ROUNDS, LEAST_ROUNDS, MOST_ROUNDS = 4, 4, 5, 400
+LEAST_CHAINS, WARM_UP_ROUNDS, LEAST_ROUNDS, MOST_ROUNDS = 4, 4, 5, 400
 RECORDS = 250  # for each chain and round
 PARTNERS, PAIR_SHARE = 2, 0.2
+CROSSING_SHARE = 0.02  # of the steps, where there are several modes
 ERROR_GOAL = 0.005  # in an inclusion probability
 MEMORY = 2**17  # models whose weight a chain remembers
-MOST_PRUNED = 1000  # columns
+UNSEEN_STEPS = 2.0  # for each unit: no run can rule out a stay that short
 REFIT_EVERY = 200  # moves; it keeps rounding from building up
 
 
@@ -44,6 +46,7 @@ class Proposals(NamedTuple):
 
     units: Indices  # to pick from evenly; doubtful ones are repeated
     partners: Indices  # of each unit: those most like it or linked to it, which may flip with it
+    crossings: Flags  # the units in which two modes differ, for each pair
     keys: Array  # a model's key is the exclusive or of its units'
     found: Array  # the keys of the set that is treated exactly, in order
 
@@ -65,28 +68,34 @@ class Stretch:
 
 def walk(
     space: Space,
-    n_draws: int,
+    modes: Flags,
+    shape: tuple[int, int],
     rng: np.random.Generator,
     mapper: Callable[..., Iterable],
     report: Report,
     budget: int | None = None,
 ) -> Average:
-    """Go on until the errors are small, or for `budget` steps in all."""
-    units = len(space.log_odds)
-    steps = RECORDS * max(20, units // 10)
+    """Go on until the errors are small, or for `budget` steps in all.
+
+    Chains start at the `modes`, and any others at random. `shape` is that of the draws.
+    """
+    units, n_chains = len(space.log_odds), max(shape[0], LEAST_CHAINS)
+    n_records = max(RECORDS, -(-shape[1] // LEAST_ROUNDS))
+    steps = max(RECORDS * max(20, units // 10), n_records)
     if budget is not None:
-        steps = max(budget // (CHAINS * (WARM_UP_ROUNDS // 2 + 2 * LEAST_ROUNDS)), 2)
+        steps = max(budget // (n_chains * (WARM_UP_ROUNDS // 2 + 2 * LEAST_ROUNDS)), 2)
     scoring.require_some(scoring.log_weights(space, np.zeros((1, units), bool))[0])
-    chains = [_start(space, generator) for generator in rng.spawn(CHAINS)]
-    if (pruned := _pruned(space)) is not None:
-        chains[0].model[:] = pruned
-    keys = rng.integers(1, 2**63, units)
-    proposals = Proposals(
-        np.arange(units), _partners(space.design.columns[space.starts[:-1]]), keys, keys[:0]
-    )
+    chains = [_start(space, generator) for generator in rng.spawn(n_chains)]
+    for chain, mode in zip(chains, modes, strict=False):
+        chain.model[:] = mode
+    keys, (first, second) = rng.integers(1, 2**63, units), np.triu_indices(len(modes), 1)
+    partners = _partners(space.design.columns[space.starts[:-1]])
+    proposals = Proposals(np.arange(units), partners, modes[first] ^ modes[second], keys, keys[:0])
 
     def advance(steps: int) -> list[Stretch]:
-        return list(mapper(lambda chain: _advance(space, proposals, chain, steps), chains))
+        return list(
+            mapper(lambda chain: _advance(space, proposals, chain, steps, n_records), chains)
+        )
 
     seen = []
     for done in range(WARM_UP_ROUNDS):
@@ -96,7 +105,7 @@ def walk(
         proposals = proposals._replace(units=_attention(doubts, inclusion))
         _regroup(space, chains)
         report("Searching", done + 1, WARM_UP_ROUNDS)
-    found, logs = _good_models(space, np.vstack(seen), keys)
+    found, logs = _good_models(space, np.vstack([modes, *seen]), keys)
     visited = np.vstack(seen[1:])
     linked = _partners((visited - visited.mean(axis=0)).T / (visited.std(axis=0)[:, None] + 0.02))
     proposals = proposals._replace(
@@ -107,17 +116,19 @@ def walk(
     stretches: list[Stretch] = []
     finished, most = False, MOST_ROUNDS if budget is None else 2 * LEAST_ROUNDS
     try:
-        while not finished and len(stretches) < CHAINS * most:
+        while not finished and len(stretches) < n_chains * most:
             stretches += advance(steps)
-            errors = _errors(stretches, exact)
-            if len(stretches) in (CHAINS * 3, CHAINS * 10):
+            errors = _errors(stretches, exact, n_chains)
+            if len(stretches) in (n_chains * 3, n_chains * 10):
                 # The units that mix slowest get more of the proposals from here on.
                 doubts = errors[0, space.starts[:-1]]
                 proposals = proposals._replace(
                     units=_attention(doubts**2, exact[0, space.starts[:-1]])
                 )
             shortfall = (errors[0].max() / ERROR_GOAL) ** 2
-            finished = budget is None and len(stretches) >= CHAINS * LEAST_ROUNDS and shortfall <= 1
+            finished = (
+                budget is None and len(stretches) >= n_chains * LEAST_ROUNDS and shortfall <= 1
+            )
             report("Sampling models", len(stretches), int(len(stretches) * max(shortfall, 1)))
     except KeyboardInterrupt:
         if not stretches:
@@ -127,9 +138,20 @@ def walk(
         float(np.mean([stretch.share for stretch in stretches])), 1 / (steps * len(stretches))
     )
     log_total = logsumexp(logs) - math.log(share)
-    # Spread evenly through the walk. A few of them join the list of the best.
-    records = np.vstack([stretch.records for stretch in stretches])
-    sampled = records[rng.permutation(np.arange(n_draws) * len(records) // max(n_draws, 1))]
+    # Draws are spread evenly through each chain, in order. A few records join the list of the best.
+    records = np.vstack(
+        [s.records for chain in range(n_chains) for s in stretches[chain::n_chains]]
+    )
+    length = len(records) // n_chains
+    places = length * np.arange(shape[0])[:, None] + np.arange(shape[1]) * length // max(
+        shape[1], 1
+    )
+    sampled = records[places.ravel()]
+    errors = _errors(stretches, exact, n_chains)
+    unseen = UNSEEN_STEPS * units / (steps * len(stretches))
+    errors[0, space.starts[0] : space.starts[-1]] = np.hypot(
+        errors[0, space.starts[0] : space.starts[-1]], unseen
+    )
     found, logs = _good_models(
         space, np.vstack([found, records[:: len(records) // 5000 + 1]]), keys
     )
@@ -143,18 +165,15 @@ def walk(
         n_models=len(found),
         log_mass=log_mass,
         mass_found=math.exp(log_mass - log_total),
-        errors=_errors(stretches, exact),
-        rounds=len(stretches) // CHAINS,
-        finished=finished or (budget is not None and len(stretches) == CHAINS * most),
+        errors=errors,
+        rounds=len(stretches) // n_chains,
+        finished=finished or (budget is not None and len(stretches) == n_chains * most),
     )
 
 
-def _errors(stretches: list[Stretch], exact: Floats) -> Floats:
-    """By batch means. Chains that disagree count for more than their stretches would show."""
+def _errors(stretches: list[Stretch], exact: Floats, n_chains: int) -> Floats:
     values = np.array([stretch.outside + stretch.share * exact for stretch in stretches])
-    by_chain = values.reshape(-1, CHAINS, *exact.shape).mean(axis=0)
-    within = values.std(axis=0) / math.sqrt(len(values) - 1)
-    return np.maximum(within, by_chain.std(axis=0) / math.sqrt(CHAINS - 1) / 2)
+    return batch_means_errors(values.reshape(-1, n_chains, *exact.shape))
 
 
 def _start(space: Space, rng: np.random.Generator) -> Chain:
@@ -167,29 +186,6 @@ def _start(space: Space, rng: np.random.Generator) -> Chain:
     return Chain(
         (new_bench(space), new_bench(space)), model, (np.full(MEMORY, -1), np.empty(MEMORY)), rng
     )
-
-
-def _pruned(space: Space) -> Flags | None:
-    """The best model on the way down from the full one, which shows what matters only jointly."""
-    units = len(space.log_odds)
-    if space.most_columns < len(space.costs) - space.n_base or len(space.costs) > MOST_PRUNED:
-        return None
-    model, path = np.ones(units, bool), []
-    if scoring.score(space, model[None])[0, 0] == -np.inf:
-        # Leave out the columns that depend on earlier ones.
-        left = np.abs(np.diag(np.linalg.qr(space.design.columns.T).R))
-        enough = np.append(left, np.zeros(len(space.costs) - len(left))) ** 2 > 100 * DEPENDENT
-        model = np.logical_and.reduceat(enough, space.starts[:-1])
-    while model.any():
-        path.append(model.copy())
-        _, mean, square = scoring.moments(space, model[None], np.ones(1))[:, : len(space.costs)]
-        strengths = np.maximum.reduceat(
-            mean**2 / (np.abs(square - mean**2) + 1e-300), space.starts[:-1]
-        )
-        members = np.flatnonzero(model)
-        model[members[np.argsort(strengths[members])[: len(members) // 5 + 1]]] = False
-    allowed = np.array([model, *(each for each in path if each.sum() <= space.most_units)])
-    return allowed[scoring.log_weights(space, allowed).argmax()]
 
 
 def _regroup(space: Space, chains: list[Chain]) -> None:
@@ -236,8 +232,10 @@ def _good_models(space: Space, models: Flags, keys: Array) -> tuple[Flags, Float
     return np.vstack([models, near]), np.append(logs, scoring.log_weights(space, near))
 
 
-def _advance(space: Space, proposals: Proposals, chain: Chain, steps: int) -> Stretch:
-    outside, records = empty_sums(space), np.empty((min(RECORDS, steps), len(chain.model)), bool)
+def _advance(
+    space: Space, proposals: Proposals, chain: Chain, steps: int, n_records: int
+) -> Stretch:
+    outside, records = empty_sums(space), np.empty((min(n_records, steps), len(chain.model)), bool)
     _steps(
         space,
         proposals,
@@ -273,20 +271,18 @@ def _steps(
         size, pooled = size + model[unit], pooled + (model[unit] and space.pooled[unit])
     can_peek = len(space.rows.counts) == 0 and space.reference.columns.shape[1] == 0
     verdict = fit(space, bench, model, False)[0]
+    flips = np.empty(len(model) + 1, np.intp)
     for step in range(steps + 1):
-        first = second = proposals.units[int(rng.random() * len(proposals.units))]
-        if rng.random() < PAIR_SHARE and proposals.partners.shape[1]:
-            second = proposals.partners[first, int(rng.random() * proposals.partners.shape[1])]
-        new_key, new_size, new_pooled, log_ratio = key, size, pooled, 0.0
-        for turn in range(1 + (second != first)):
-            unit = second if turn else first
+        units = flips[: _propose(proposals, flips, rng)]
+        new_key, new_size, new_pooled, log_ratio, first = key, size, pooled, 0.0, units[0]
+        for unit in units:
             sign = 1 - 2 * model[unit]
             new_key, new_size = new_key ^ proposals.keys[unit], new_size + sign
             new_pooled += sign * space.pooled[unit]
             log_ratio += sign * space.log_odds[unit]
 
         column, peeked, pivot, score = space.starts[first], verdict, 0.0, 0.0
-        is_simple = can_peek and first == second and space.starts[first + 1] == column + 1
+        is_simple = can_peek and len(units) == 1 and space.starts[first + 1] == column + 1
         slot, accepted = new_key & (MEMORY - 1), False
         if new_size <= space.most_units and step < steps:
             if is_simple:
@@ -296,9 +292,9 @@ def _steps(
                 proposed = known_logs[slot]
             else:
                 copy_bench(bench, trial)
-                model[first], model[second] = not model[first], not model[second]
+                _toggle(model, units)
                 proposed = known_logs[slot] = fit(space, trial, model, True)[0].log_evidence
-                model[first], model[second] = not model[first], not model[second]
+                _toggle(model, units)
                 known_keys[slot] = new_key
             log_ratio += proposed - verdict.log_evidence
             log_ratio += space.pool_prior[new_pooled] - space.pool_prior[pooled]
@@ -316,7 +312,7 @@ def _steps(
             stay = 0
         if accepted:
             old_key, old_size, old_pooled = key, size, pooled
-            model[first], model[second] = not model[first], not model[second]
+            _toggle(model, units)
             key, size, pooled, moves = new_key, new_size, new_pooled, moves + 1
             if is_simple and moves % REFIT_EVERY:
                 flip(space, bench, column, not model[first], pivot, score)
@@ -325,7 +321,7 @@ def _steps(
                 verdict = fit(space, bench, model, moves % REFIT_EVERY != 0)[0]
             if verdict.log_evidence == -np.inf:
                 # At the very edge of dependence, rounding can decide either way.
-                model[first], model[second] = not model[first], not model[second]
+                _toggle(model, units)
                 key, size, pooled, verdict = (
                     old_key,
                     old_size,
@@ -337,3 +333,25 @@ def _steps(
             for unit in range(len(model)):
                 records[recorded, unit] = model[unit]
             recorded += 1
+
+
+@macro
+def _propose(proposals: Proposals, flips: Indices, rng: np.random.Generator) -> int:
+    """Write the units to flip to `flips`, and return their number."""
+    kind, count = rng.random(), 0
+    if kind < CROSSING_SHARE and len(proposals.crossings):
+        differs = proposals.crossings[int(rng.random() * len(proposals.crossings))]
+        for unit in range(len(differs)):
+            flips[count] = unit
+            count += differs[unit]
+        return count
+    flips[0] = flips[1] = proposals.units[int(rng.random() * len(proposals.units))]
+    if kind > 1 - PAIR_SHARE and proposals.partners.shape[1]:
+        flips[1] = proposals.partners[flips[0], int(rng.random() * proposals.partners.shape[1])]
+    return 1 + (flips[1] != flips[0])
+
+
+@macro
+def _toggle(model: Flags, units: Indices) -> None:
+    for unit in units:
+        model[unit] = not model[unit]

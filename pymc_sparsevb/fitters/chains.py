@@ -1,0 +1,49 @@
+"""What a Markov chain adds to a result: its diagnostics, its stamp, and any complaint."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_sparsevb.errors import quoted
+from pymc_sparsevb.reading.regression import Regression
+from pymc_sparsevb.results.groups import selection_dataset
+
+if TYPE_CHECKING:
+    from pymc_sparsevb.selection.convergence import WalkFit
+
+
+def walk_selection(regression: Regression, fit: "WalkFit") -> xr.Dataset:
+    arrays = {"r_hat": fit.diagnostics.r_hat, "ess": fit.diagnostics.ess}
+    if len(fit.shares):
+        arrays["sampling_share"] = fit.shares
+    count = len(regression.labels)
+    return selection_dataset(regression, fit.marginals, fit.errors).assign(
+        {name: ("coefficient", array[:count]) for name, array in arrays.items()}
+    )
+
+
+def walk_attrs(fit: "WalkFit") -> dict[str, Any]:
+    return {
+        "iterations": fit.iterations,
+        "n_modes": fit.diagnostics.n_modes,
+        "largest_pip_mcse": float(fit.errors[0].max()),
+        "largest_mean_mcse_in_sds": float(fit.errors[1].max()),
+    }
+
+
+def walk_complaint(regression: Regression, fit: "WalkFit") -> str:
+    """Every reason to doubt that the walk converged, in sentences. Empty if there is none."""
+    diagnostics, problem = fit.diagnostics, regression.problem
+    reasons = [fit.complaint] if fit.complaint else []
+    if (poor := np.flatnonzero(diagnostics.shortfalls > 1)).size:
+        spikes, scales = [""] * len(problem.spiked), [scale.name for scale in problem.scales]
+        names = [*regression.labels, *spikes, *scales]
+        reasons.append(
+            f"The draws of {quoted(names[k] for k in poor)} have R-hat up to "
+            f"{min(diagnostics.r_hat[poor].max(), 999):.2f} and effective sample sizes down to "
+            f"{diagnostics.ess[poor].min():.0f}"
+        )
+    if diagnostics.missed_a_mode:
+        reasons.append("No chain reached one of the posterior's likely modes")
+    return " ".join(f"{reason}." for reason in reasons)

@@ -1,0 +1,98 @@
+"""The evidence that a walk has converged, and the fit that it ends in."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.selection import estimates
+from pymc_sparsevb.selection.copies import average_copies
+from pymc_sparsevb.selection.diagnostics import mixing
+from pymc_sparsevb.selection.estimates import Rounds
+from pymc_sparsevb.selection.modes.crossings import count_visits
+from pymc_sparsevb.selection.modes.search import mode_weights
+from pymc_sparsevb.selection.problem import Draws, Marginals, Position, Problem
+from pymc_sparsevb.selection.team import RIVAL_WEIGHT, Team
+
+# The few visits of a rarer column would set off alarms by chance.
+LEAST_CHECKED_PIP = 0.05
+WORST_R_HAT, LEAST_ESS = 1.05, 100
+# A mode that looks this heavy must be reached, or have been left by a chain that started in it.
+HEAVY_MODE = 0.05
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """`r_hat` and `ess` are for each column's effect and then each scale. Unchecked ones are NaN."""
+
+    r_hat: Floats
+    ess: Floats
+    n_modes: int
+    fewest_arrivals: float  # in a mode that matters, other than the most visited
+    missed_a_mode: bool
+
+    @property
+    def shortfalls(self) -> Floats:
+        """Roughly, how many times longer the walk must be for each."""
+        return np.fmax(np.fmax((self.r_hat - 1) / (WORST_R_HAT - 1), LEAST_ESS / self.ess), 0.0)
+
+
+@dataclass(frozen=True)
+class WalkFit:
+    """`errors` is as from `monte_carlo_errors`. `draws` has `length` of each chain, in order."""
+
+    marginals: Marginals
+    draws: Draws
+    length: int
+    errors: Floats
+    diagnostics: Diagnostics
+    moves: list[str]
+    iterations: int
+    ends: list[Position]  # some late states, far apart
+    complaint: str = ""  # why the walk stopped short of its goals, if it did
+    # Of a screened fit: the chance with which each column was taken into the walk.
+    shares: Floats = field(default_factory=lambda: np.empty(0))
+
+
+def diagnose(team: Team, rounds: Rounds, length: int) -> Diagnostics:
+    """From `length` evenly spaced records of every chain."""
+    problem, modes, chains = team.problem, team.modes, len(rounds[0])
+    records = estimates.spaced_records(rounds, chains, length)
+    inclusion = np.mean([stretch.inclusion for each in rounds for stretch in each], axis=0)
+    checked = np.flatnonzero((inclusion > LEAST_CHECKED_PIP) & ~problem.is_spike)
+    effects = records.fold_spikes(problem).as_matrix(len(records.scales), problem.n_columns)
+    values = np.hstack([effects[:, checked].toarray(), records.scales])
+    table = np.full((2, problem.n_columns + len(problem.scales)), np.nan)
+    places = np.append(checked, problem.n_columns + np.arange(len(problem.scales)))
+    table[:, places] = mixing(values.reshape(chains, len(values) // chains, len(places)))
+
+    (shares, arrivals), weights = count_visits(problem, modes, records, chains), mode_weights(modes)
+    rivals = np.maximum(shares, weights) > RIVAL_WEIGHT
+    rivals[shares.argmax()] = False
+    missed = (weights > HEAVY_MODE) & (shares == 0) & (np.arange(len(modes)) >= chains)
+    fewest = float(arrivals[rivals].min()) if rivals.any() else np.inf
+    return Diagnostics(table[0], table[1], len(modes), fewest, bool(missed.any()))
+
+
+def finish(
+    teams: list[Team], rounds: Rounds, diagnostics: Diagnostics, chains: int, draws: int
+) -> WalkFit:
+    """The estimates use every chain, and the draws the first `chains`."""
+    problem: Problem = teams[0].problem
+    scanned = np.sum([team.scan_sums for team in teams], axis=0)
+    marginals, errors = average_copies(
+        problem,
+        estimates.marginals(problem, rounds, teams[0].sites, scanned),
+        estimates.monte_carlo_errors(problem, rounds),
+    )
+    records = estimates.spaced_records(rounds, chains, draws)
+    return WalkFit(
+        marginals=marginals,
+        draws=estimates.with_priors(problem, records),
+        length=len(records.scales) // chains,
+        errors=errors,
+        diagnostics=diagnostics,
+        moves=teams[0].moves,
+        iterations=estimates.count_iterations(rounds),
+        ends=[stretch.end for each in rounds[-2:] for stretch in each],
+    )

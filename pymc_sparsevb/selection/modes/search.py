@@ -1,0 +1,139 @@
+"""Find the modes of the posterior that may matter, best first.
+
+A mode is a model and its scales from which no small change leads uphill. The search climbs from
+the position that it is given, then from the candidates that backward elimination finds there, and
+from scales that trust the data far more and far less. A new best mode starts another round.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import softmax
+
+from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.selection.covariance import CollinearError
+from pymc_sparsevb.selection.modes.candidates import find_candidates, scan_at
+from pymc_sparsevb.selection.modes.climbing import (
+    MOST_MODEL_STEPS,
+    Summit,
+    fit_scales,
+    improve_model,
+    pushed,
+)
+from pymc_sparsevb.selection.problem import Position, Problem
+
+MOST_ROUNDS, MOST_MODES = 3, 8
+FAR_PUSH = np.log(100.0)
+SAME_SCALES = 2.0  # in their posterior sds
+NEGLIGIBLE = 10.0  # a mode this far below the best, in log mass, is dropped
+
+
+@dataclass(frozen=True)
+class PosteriorMode:
+    position: Position
+    spreads: Floats  # roughly, the posterior sds of the scales' coordinates
+    log_mass: float  # of its model and those around it, up to a constant
+    weights: Floats  # of sites that suit it
+    shifts: Floats
+    has_walls: bool  # whether its model separates the rows
+
+
+@dataclass
+class _Climbs:
+    """The modes found so far, and every summit on the way to them, so that none is climbed twice."""
+
+    problem: Problem
+    modes: list[PosteriorMode] = field(default_factory=list)
+    passed: list[Position] = field(default_factory=list)
+
+    def climb(self, start: Position) -> None:
+        summit = fit_scales(self.problem, start)
+        for _ in range(MOST_MODEL_STEPS):
+            if any(is_near(summit, each) for each in self.passed):
+                return
+            self.passed.append(summit.position)
+            other = improve_model(self.problem, summit)
+            if other is None or other.log_mass <= summit.log_mass:
+                break
+            # The chains' flips can't pass between a model that separates the rows and another.
+            if summit.propagated or other.propagated:
+                self.add(summit)
+            summit = other
+        self.add(summit)
+
+    def add(self, summit: Summit) -> None:
+        self.modes.append(_weigh(self.problem, summit))
+        self.modes.sort(key=lambda mode: -mode.log_mass)
+
+    def try_from(self, start: Position) -> None:
+        """A far start may be too ill-conditioned to fit, and the search can do without it."""
+        with suppress(CollinearError):
+            self.climb(start)
+
+
+def find_modes(problem: Problem, start: Position, rng: np.random.Generator) -> list[PosteriorMode]:
+    return _worth_keeping(climb_everywhere(problem, start, rng))
+
+
+def climb_everywhere(
+    problem: Problem, start: Position, rng: np.random.Generator
+) -> list[PosteriorMode]:
+    """Every mode that the search reaches, however low."""
+    climbs, searched, tried = _Climbs(problem), None, set()
+    climbs.climb(start)
+    for _ in range(MOST_ROUNDS):
+        if climbs.modes[0] is searched:
+            break
+        searched = climbs.modes[0]
+        best = searched.position
+        tried.add((best.included.tobytes(), False))
+        for push in (FAR_PUSH, -FAR_PUSH) if problem.scales else ():
+            climbs.try_from(pushed(problem, best, push))
+        for candidate in find_candidates(scan_at(problem, best, searched), rng):
+            if (key := (candidate.included.tobytes(), candidate.by_least_squares)) not in tried:
+                tried.add(key)
+                effects = np.where(best.included, best.effects, problem.slab_mean)
+                position = Position(candidate.included, effects, best.coordinates)
+                climbs.try_from(pushed(problem, position, FAR_PUSH * candidate.by_least_squares))
+    return climbs.modes
+
+
+def add_modes(
+    problem: Problem, modes: list[PosteriorMode], positions: list[Position]
+) -> list[PosteriorMode]:
+    """With the modes above these positions too, however low: a chain there needs a way out."""
+    climbs = _Climbs(problem, [], [mode.position for mode in modes])
+    for position in positions:
+        climbs.try_from(position)
+    if not climbs.modes:
+        return modes
+    return sorted([*_worth_keeping(modes), *climbs.modes], key=lambda m: -m.log_mass)
+
+
+def mode_weights(modes: list[PosteriorMode]) -> Floats:
+    return softmax([mode.log_mass for mode in modes])
+
+
+def is_near(mode: PosteriorMode | Summit, position: Position) -> bool:
+    distances = np.abs(position.coordinates - mode.position.coordinates)
+    same_model = np.array_equal(position.included, mode.position.included)
+    return same_model and bool((distances < SAME_SCALES * mode.spreads).all())
+
+
+def _weigh(problem: Problem, summit: Summit) -> PosteriorMode:
+    """The models around a summit add about log(1 + odds) for each flip."""
+    position, walls = summit.position, summit.propagated
+    if walls is None:
+        here = scan_at(problem, position)
+    else:
+        position = Position.of(problem, summit.subset.members, walls.mean, position.coordinates)
+        here = scan_at(problem, position, walls.sites)
+    flips = here.flip_log_odds[problem.selectable & problem.leads]
+    log_mass = float(summit.log_mass + np.logaddexp(0, np.minimum(flips, 0)).sum())
+    weights, shifts = here.sites.weights, here.sites.shifts
+    return PosteriorMode(position, summit.spreads, log_mass, weights, shifts, walls is not None)
+
+
+def _worth_keeping(modes: list[PosteriorMode]) -> list[PosteriorMode]:
+    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - NEGLIGIBLE][:MOST_MODES]
