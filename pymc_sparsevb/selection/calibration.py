@@ -25,7 +25,9 @@ WARM_UP = (6, 6, 12, 16, 24)
 ROUNDS = 8
 FIRST_ROUND_LENGTH = 64
 LONGEST_ROUND = 4096
-MANY_ROWS = 10_000  # with more, the sites are nearly exact and the walk may stop sooner
+# With more than many rows the sites are nearly exact, and the walk may stop sooner. With fewer than
+# a few, large models are reached seldom and left slowly, but an iteration costs next to nothing.
+MANY_ROWS, FEW_ROWS, MOST_FACTOR = 10_000, 100, 4
 CHECKED_DRAWS = 500  # of each chain, at the least, however few the user asks for
 # Rare visits to another mode make the errors look smaller than they are. So a rugged posterior
 # needs a walk this many times longer than its errors say.
@@ -33,10 +35,12 @@ CAUTION = 2.5
 # A mode that matters needs this many arrivals. One that has had fewer in a walk this many times
 # the least length weighs less than it looked, and the errors and R-hat decide.
 ENOUGH_ARRIVALS, PATIENCE = 25, 16
+# Under heavy tails an effect's sd may never settle. Its goal lengthens the walk only this many times.
+SD_PATIENCE = 8
 # The chains' most unusual states are climbed at this round, and before a walk in a rugged posterior
 # stops. A new mode doubles the walk. If that is this many times too short, it begins again.
 SEARCH_ROUND, MOST_SEARCHES, STUCK = 14, 5, 4.0
-FAINT_MODE = 0.002  # in weight
+FAINT_MODE, FAR_MODE = 0.002, 2.5  # in weight, and in flips: nearer ones were within reach
 
 
 def calibrate(
@@ -53,7 +57,8 @@ def calibrate(
     """`mapper` runs the chains. `coarseness` divides the walk's length, and so its precision."""
     starts = [modes[k % len(modes)].position for k in range(max(chains, LEAST_CHAINS))]
     team = Team(problem, modes, starts, rng)
-    first_length = int(FIRST_ROUND_LENGTH * np.clip(MANY_ROWS / problem.n_rows, 0.25, 1))
+    factor = np.clip(1, FEW_ROWS / problem.n_rows, MANY_ROWS / problem.n_rows)
+    first_length = int(FIRST_ROUND_LENGTH * np.clip(factor, 1 / MOST_FACTOR, MOST_FACTOR))
     least = ROUNDS * LEAST_CHAINS * first_length // coarseness
     checked = max(draws, min(CHECKED_DRAWS, least // LEAST_CHAINS))
     n_records = -(-checked // ROUNDS)
@@ -89,7 +94,10 @@ def calibrate(
             may_stop, may_retune = len(rounds) >= ROUNDS and done >= wanted, len(rounds) % 4 == 2
             if not (may_stop or may_retune):
                 continue
-            shortfall = caution * estimates.shortfall(problem, rounds) / coarseness
+            shortfall = caution * estimates.shortfall(
+                problem, rounds, of_sds=done < SD_PATIENCE * least
+            )
+            shortfall /= coarseness
             worst = max(shortfall.max(), estimates.hyper_shortfall(rounds) / coarseness)
             if may_stop and worst <= 1:
                 diagnostics = diagnose(team, rounds, checked)
@@ -124,7 +132,7 @@ def calibrate(
 def search_from_records(team: Team, rounds: Rounds, is_stuck: bool) -> bool:
     """Climb from each chain's record that is furthest from every known mode.
 
-    True if that finds a new mode that isn't negligible. For a walk that `is_stuck`, none is.
+    True if that finds a new mode that is far off and not faint, or any if the walk `is_stuck`.
     """
     problem, known = team.problem, team.modes
     records = estimates.spaced_records(rounds, len(rounds[0]), CHECKED_DRAWS)
@@ -134,14 +142,14 @@ def search_from_records(team: Team, rounds: Rounds, is_stuck: bool) -> bool:
     )
     furthest = distances.argmax(axis=1) + distances.shape[1] * np.arange(len(distances))
     found = add_modes(problem, known, [records.position(problem, draw) for draw in furthest])
-    if found is not known:
-        team.learn(found)
-    weights = [
-        w
-        for w, mode in zip(mode_weights(found), found, strict=True)
-        if not any(mode is k for k in known)
-    ]
-    return bool(weights) and (max(weights) > FAINT_MODE or is_stuck)
+    if found is known:
+        return False
+    team.learn(found)
+    positions = [mode.position for mode in found]
+    included = np.array([position.included for position in positions])
+    coordinates = np.array([position.coordinates for position in positions])
+    is_far = distances_to(known, included, coordinates).min(axis=1) > FAR_MODE
+    return is_stuck or bool((is_far & (mode_weights(found) > FAINT_MODE)).any())
 
 
 def _mixing_shortfall(diagnostics: Diagnostics, relative_length: float) -> float:

@@ -9,7 +9,7 @@ from pymc_sparsevb.selection import estimates
 from pymc_sparsevb.selection.copies import average_copies
 from pymc_sparsevb.selection.diagnostics import mixing
 from pymc_sparsevb.selection.estimates import Rounds
-from pymc_sparsevb.selection.modes.crossings import count_visits
+from pymc_sparsevb.selection.modes.crossings import count_visits, unseen_stays
 from pymc_sparsevb.selection.modes.search import mode_weights
 from pymc_sparsevb.selection.problem import Draws, Marginals, Position, Problem
 from pymc_sparsevb.selection.team import RIVAL_WEIGHT, Team
@@ -80,11 +80,14 @@ def finish(
     """The estimates use every chain, and the draws the first `chains`."""
     problem: Problem = teams[0].problem
     scanned = np.sum([team.scan_sums for team in teams], axis=0)
-    marginals, errors = average_copies(
-        problem,
-        estimates.marginals(problem, rounds, teams[0].sites, scanned),
+    errors, iterations = (
         estimates.monte_carlo_errors(problem, rounds),
+        estimates.count_iterations(rounds),
     )
+    stays = unseen_stays(teams[0].crossings, mode_weights(teams[0].modes), iterations)
+    errors[0] = np.hypot(errors[0], stays * ~problem.is_spike)
+    marginals = estimates.marginals(problem, rounds, teams[0].sites, scanned)
+    marginals, errors = average_copies(problem, marginals, errors)
     records = estimates.spaced_records(rounds, chains, draws)
     return WalkFit(
         marginals=marginals,
@@ -93,6 +96,6 @@ def finish(
         errors=errors,
         diagnostics=diagnostics,
         moves=teams[0].moves,
-        iterations=estimates.count_iterations(rounds),
+        iterations=iterations,
         ends=[stretch.end for each in rounds[-2:] for stretch in each],
     )

@@ -17,6 +17,7 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Indices
 from pymc_sparsevb.compiled import helper, macro
+from pymc_sparsevb.selection.flips import prior_log_odds
 from pymc_sparsevb.selection.hamiltonian import predict
 from pymc_sparsevb.selection.members import SPARE, admit, copy_members, log_likelihood, regress
 from pymc_sparsevb.selection.rescaling import (
@@ -53,9 +54,8 @@ def cross(
         flips = crossings.flips[crossings.starts[pair] : crossings.starts[pair + 1]]
         log_odds, mismatches, change = math.log(rates[1 - side] / rates[side]), 0, 0
         for j in flips:
-            sign, precision = 1 - 2 * included[j], target.precision[j]
-            of_slab = (math.log(precision) - target.pull[j] ** 2 / precision) / 2
-            log_odds += sign * (target.entry_log_odds[j] - of_slab)
+            sign = 1 - 2 * included[j]
+            log_odds += sign * prior_log_odds(target, j)
             change += sign * target.pooled[j]
             mismatches += included[j] != crossings.models[source, j]
         has_room = members.size[0] + len(flips) + SPARE <= len(members.indices)

@@ -80,9 +80,10 @@ def _errors(batches: Floats) -> Floats:
     return batch_means_errors(batches) / units
 
 
-def shortfall(problem: Problem, rounds: Rounds) -> Floats:
+def shortfall(problem: Problem, rounds: Rounds, *, of_sds: bool = True) -> Floats:
     """How many times longer the walk must be for each column to meet the goals."""
-    return (monte_carlo_errors(problem, rounds).T / ERROR_GOALS).max(axis=1) ** 2
+    ratios = monte_carlo_errors(problem, rounds).T / ERROR_GOALS
+    return ratios[:, : 2 + of_sds].max(axis=1) ** 2
 
 
 def hyper_shortfall(rounds: Rounds) -> float:

@@ -3,7 +3,7 @@
 - A flip adds or drops one column, or a few at once. The other members' effects shift by their
   regression on it, which is a flip with the effects integrated out, as scored in engine.py.
   The columns of a group flip together, and so do a coefficient's slab and its spike.
-- Some single flips ignore the sites, and draw the effect from its prior. They get across where no
+- Some flips ignore the sites, and draw the effects from their prior. They get across where no
   Gaussian fits a column both in and out, as when it separates the classes.
 - A loose column, whose prior is narrow beside what the data say, moves on its own at a cost
   of O(n) rather than O(n k). Loose columns are never members: they are part of the base.
@@ -44,7 +44,8 @@ def flip(
     """
     members, included = state.members, state.included
     if not _has_room(state, flips):
-        state.effects[flips[0]] *= included[flips[0]]
+        for j in flips:
+            state.effects[j] *= included[j]
         return misfit
     log_odds = log_rates + _propose(target, state, flips, loose, rng)
     for position in range(members.size[0] if from_prior else 0):
@@ -133,27 +134,34 @@ def _undo(target: Target, state: State, flips: Indices, loose: Flags) -> None:
 
 @helper
 def passes_from_prior(
-    no_sites: Target, state: State, column: int, log_rates: float, rng: np.random.Generator
+    no_sites: Target, state: State, flips: Indices, log_rates: float, rng: np.random.Generator
 ) -> bool:
-    """Test a flip that leaves the other effects alone, and draws a new one from its prior."""
-    members, precision, pull = state.members, no_sites.precision[column], no_sites.pull[column]
+    """Test a flip that leaves the other effects alone, and draws the new ones from their prior."""
+    members, predictor = state.members, state.row_work[0]
     for position in range(members.size[0]):
         state.effects[members.indices[position]] = members.effects[position]
-    log_odds = no_sites.entry_log_odds[column] + (pull**2 / precision - math.log(precision)) / 2
-    step = pull / precision + rng.standard_normal() / math.sqrt(precision)
-    if state.included[column]:
-        log_odds, step = -log_odds, -state.effects[column]
-
     predict(no_sites, state)
-    x, predictor = no_sites.columns[column], state.row_work[0]
-    log_odds -= log_likelihood(no_sites.rows, predictor)
-    for i in range(len(x)):
-        predictor[i] += step * x[i]
-    log_odds += log_likelihood(no_sites.rows, predictor)
-    passes = rng.random() < math.exp(log_odds + log_rates)
-    if passes and not state.included[column]:
-        state.effects[column] = step
+    log_odds = log_rates - log_likelihood(no_sites.rows, predictor)
+    for j in flips:
+        sign, precision, pull = 1 - 2 * state.included[j], no_sites.precision[j], no_sites.pull[j]
+        log_odds += sign * prior_log_odds(no_sites, j)
+        if sign > 0:
+            state.effects[j] = pull / precision + rng.standard_normal() / math.sqrt(precision)
+        x, step = no_sites.columns[j], sign * state.effects[j]
+        for i in range(len(x)):
+            predictor[i] += step * x[i]
+    passes = rng.random() < math.exp(log_odds + log_likelihood(no_sites.rows, predictor))
+    for j in flips:
+        state.effects[j] *= passes or state.included[j]
     return passes
+
+
+@macro
+def prior_log_odds(target: Target, column: int) -> float:
+    """Of the column's indicator, without its slab's terms. Only a unit's lead has any."""
+    precision = target.precision[column]
+    of_slab = (math.log(precision) - target.pull[column] ** 2 / precision) / 2
+    return target.entry_log_odds[column] - of_slab
 
 
 @inlined

@@ -72,7 +72,7 @@ def walk(
                 misfit = move_loose(target, state, first, log_rates, misfit, rng)
             else:
                 from_prior = rng.random() < schedule.prior_shares[move]
-                if not from_prior or passes_from_prior(no_sites, state, first, log_rates, rng):
+                if not from_prior or passes_from_prior(no_sites, state, flips, log_rates, rng):
                     misfit = flip(
                         target, state, flips, schedule.loose, log_rates, from_prior, misfit, rng
                     )

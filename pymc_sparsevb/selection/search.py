@@ -50,9 +50,20 @@ def improve_subset(problem: Problem, subset: Subset, *, laplace: bool) -> Subset
     for flips, guess in _promising_moves(problem, subset, laplace):
         members = np.setxor1d(subset.members, flips, assume_unique=True)
         trial = fit_subset(problem, members, guess, laplace=laplace)
-        if trial.bound > subset.bound + 1e-3:
+        if trial.bound > subset.bound + 1e-3 and not (laplace and _leaps(problem, subset, flips)):
             return trial
     return None
+
+
+def _leaps(problem: Problem, subset: Subset, flips: Indices) -> bool:
+    """Whether flipping several units at once crosses a valley, into what is another mode."""
+    leads = problem.lead_of[flips]
+    if len(np.unique(leads)) <= 2:
+        return False
+    guess = problem.slab_mean.copy()
+    guess[subset.members] = subset.mode.point
+    first_step = np.setxor1d(subset.members, flips[leads == leads[0]], assume_unique=True)
+    return fit_subset(problem, first_step, guess, laplace=True).bound < subset.bound - 1
 
 
 def fit_subset(problem: Problem, members: Indices, guess: Floats, *, laplace: bool) -> Subset:

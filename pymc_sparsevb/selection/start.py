@@ -8,8 +8,9 @@ from pymc_sparsevb.selection.engine import scan, sites_at
 from pymc_sparsevb.selection.mode import Mode, find_mode
 from pymc_sparsevb.selection.problem import Problem
 
-# A flat prior becomes a Normal with this many times the variance that the data leave.
-FLATNESS = 1e10
+# A flat prior becomes a Normal with this many times the variance that the data leave. An
+# uncentred column, such as a calendar year, can move an intercept by millions of its sds.
+FLATNESS = 1e20
 COARSE = 32  # grid cells between the guesses that are tried
 
 

@@ -69,7 +69,9 @@ class Team:
             Sites(mode.weights, mode.shifts, squared_norms(self.problem.columns, mode.weights))
             for mode in modes
         ]
-        self.crossings = plan_crossings(self.problem, modes, self.mode_sites, self.weights)
+        self.crossings = plan_crossings(
+            self.problem, modes, self.mode_sites, self.weights, self.effort
+        )
         self.loose = self._find_loose()
 
     def look(self) -> None:
@@ -135,7 +137,9 @@ class Team:
             labels = distances_to(modes, included, coordinates).argmin(axis=1)
             shares = np.bincount(labels, minlength=len(modes)) / len(labels)
             self.weights = (self.weights + np.maximum(shares, mode_weights(modes))) / 2
-            self.crossings = plan_crossings(self.problem, modes, self.mode_sites, self.weights)
+            self.crossings = plan_crossings(
+                self.problem, modes, self.mode_sites, self.weights, self.effort
+            )
 
     @property
     def rugged(self) -> bool:

@@ -14,6 +14,7 @@ from pymc_sparsevb.selection.state import Schedule
 SPARE_MULTIPLICATIONS = 5e4
 MAX_EFFORT = 8
 MANY_LOOSE = 8
+PAIRS_PER_MEMBER = 4  # tries in an iteration, at the most
 
 
 def match_sites(problem: Problem, row_moments: Floats) -> Sites:
@@ -78,14 +79,21 @@ def make_schedule(
 
     rates = np.hstack([rates, jump_rates.T])
     rates *= np.maximum.reduceat(effort[flips], starts) if len(flips) else 1.0
+    # A set of k columns that enter together has k^2 pairs that look promising from halfway.
+    chances = estimates.mean(axis=0)[leads[:, len(singles) :]]
+    states = np.array([1 - chances, chances])
+    expected = np.einsum(
+        "am,bm,abm->", states[:, 0], states[:, 1], rates[:, len(singles) :].reshape(2, 2, -1)
+    )
+    rates[:, len(singles) :] *= min((PAIRS_PER_MEMBER * size + spare) / (expected + 1e-9), 1.0)
     # A rate above 1 takes several turns, spread out so that one doesn't just undo the last.
     turns = np.ceil(rates.max(axis=0))
     order = np.concatenate([np.flatnonzero(turns > turn) for turn in range(MAX_EFFORT)])
     # Flips from the prior are seldom accepted, so most go where they are cheap or badly needed.
     generous = (effort[leads[0]] > 1.5) | (spare > size)
-    prior_shares = (
-        np.where(generous, 0.3, 0.08) * (sizes == 1) * (not problem.likelihood.is_quadratic)
-    )
+    may_draw = (leads[0] == leads[1]) & (not problem.likelihood.is_quadratic)
+    may_draw &= np.bincount(problem.lead_of, loose)[leads[0]] == 0
+    prior_shares = np.where(generous, 0.3, 0.08) * may_draw
     rates = np.clip(rates / turns, 1e-300, 0.95).take(order, axis=1)
     ends = np.append(0, sizes[order].cumsum())
     return Schedule(

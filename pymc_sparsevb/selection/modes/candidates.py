@@ -44,7 +44,7 @@ HOPELESS = 30.0
 # A second path gives every unit this much more log odds. It keeps the larger models whose mass lies
 # in their number, or in columns that each need several others.
 LENIENCE, MOST_LENIENT_PEAKS = 2.0, 3
-# With the rows' total weight below this, a column or two might separate them all.
+# With the rows' total weight below this, one more column might separate them all.
 FEW_DOUBTFUL_ROWS, MOST_COMPLETIONS = 10.0, 3
 
 
@@ -80,15 +80,17 @@ def find_candidates(here: Scan, rng: np.random.Generator) -> Iterator[Candidate]
                 on = np.isin(np.arange(problem.n_columns), columns[kept])
                 included = on[problem.lead_of] != problem.is_spike
                 yield Candidate(included, by_least_squares)
-    if not problem.likelihood.is_quadratic:
-        # A column that completes a separation gains far more than the sites' parabola shows.
-        outside = np.flatnonzero((here.pivots > 0) & problem.selectable & ~problem.is_spike)
-        gains = here.scores[outside] ** 2 / here.pivots[outside]
-        residuals = here.sites.weights.sum()
-        for column in outside[
-            np.argsort(-gains)[: MOST_COMPLETIONS * bool(residuals < FEW_DOUBTFUL_ROWS)]
-        ]:
-            yield Candidate((here.pivots < 0) ^ (problem.lead_of == problem.lead_of[column]), False)
+
+
+def completions(here: Scan) -> list[Candidate]:
+    """A column that completes a separation gains far more than the sites' parabola shows."""
+    problem = here.problem
+    if problem.likelihood.is_quadratic or here.sites.weights.sum() > FEW_DOUBTFUL_ROWS:
+        return []
+    outside = np.flatnonzero((here.pivots > 0) & problem.selectable & ~problem.is_spike)
+    best = outside[np.argsort(-(here.scores**2 / here.pivots)[outside])[:MOST_COMPLETIONS]]
+    units = (problem.lead_of == lead for lead in problem.lead_of[best])
+    return [Candidate((here.pivots < 0) ^ unit, by_least_squares=False) for unit in units]
 
 
 def find_finalists(here: Scan, rng: np.random.Generator) -> Indices:

@@ -5,6 +5,7 @@ The climb takes turns: the scales given the model, then the model given the scal
 separates the rows, expectation propagation takes over from Laplace.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from scipy.special import logsumexp, softmax
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.selection.covariance import log_determinant
 from pymc_sparsevb.selection.hyperpriors import Scale
+from pymc_sparsevb.selection.modes.candidates import scan_at
 from pymc_sparsevb.selection.modes.propagation import Propagated, has_walls, propagate
 from pymc_sparsevb.selection.problem import Position, Problem
 from pymc_sparsevb.selection.search import Subset, fit_subset, improve_subset
@@ -20,6 +22,7 @@ from pymc_sparsevb.selection.search import Subset, fit_subset, improve_subset
 MOST_SCALE_STEPS, LEAST_SCALE_GAIN = 30, 0.02
 # The climb in a dense posterior gains a little at every step, and leads nowhere new.
 MOST_MODEL_STEPS = 25
+FLIPS_AT_WALLS = 3
 
 
 @dataclass(frozen=True)
@@ -60,17 +63,23 @@ def fit_scales(problem: Problem, start: Position) -> Summit:
     return Summit(position, subset, spreads, log_mass, propagated)
 
 
-def improve_model(problem: Problem, summit: Summit) -> Summit | None:
-    """A model a few flips away that looks better to Laplace, with its own scales."""
-    position = summit.position
+def neighbours(problem: Problem, summit: Summit) -> Iterator[Summit]:
+    """Models a few flips away that may be better, each with its own scales."""
+    position, subset = summit.position, summit.subset
     now = problem.at(position.coordinates, problem.pool_log_odds(position.included))
-    subset = summit.subset
-    if problem.pool is not None:
-        subset = fit_subset(now, subset.members, position.effects, laplace=True)
-    if (better := improve_subset(now, subset, laplace=True)) is None:
-        return None
-    moved = Position.of(problem, better.members, better.mode.point, position.coordinates)
-    return fit_scales(problem, moved)
+    if summit.propagated is None:
+        if problem.pool is not None:
+            subset = fit_subset(now, subset.members, position.effects, laplace=True)
+        if (better := improve_subset(now, subset, laplace=True)) is not None:
+            moved = Position.of(problem, better.members, better.mode.point, position.coordinates)
+            yield fit_scales(problem, moved)
+        return
+    # No Gaussian can say which flips keep the rows separated, so the likeliest few are fitted.
+    leads = np.flatnonzero(problem.selectable & problem.leads)
+    log_odds = scan_at(problem, position, summit.propagated.sites).flip_log_odds[leads]
+    for lead in leads[np.argsort(-log_odds)[:FLIPS_AT_WALLS]]:
+        included = position.included ^ (problem.lead_of == lead)
+        yield fit_scales(problem, Position(included, problem.slab_mean, position.coordinates))
 
 
 def pushed(problem: Problem, position: Position, log_factor: float) -> Position:

@@ -10,22 +10,34 @@ from pymc_sparsevb.selection.modes.search import PosteriorMode
 from pymc_sparsevb.selection.problem import Draws, Problem
 from pymc_sparsevb.selection.state import Crossings
 
-# A crossing refits every member twice, so it is tried about this often for each of them. A pair's
-# two directions share one turn, and so can each have at most half.
-TRIES_PER_MEMBER, MOST_TRIES = 2.0, 0.5
+# A crossing costs about a flip for each member. An iteration may spend this many flips on a pair of
+# modes, or this many multiplications if that is more. The pair's two directions share one turn.
+FLIPS_PER_PAIR, MULTIPLICATIONS, MOST_TRIES = 3.0, 1e5, 0.95
 # The weights are approximate, so even a mode that looks negligible gets this share of the tries.
 LEAST_SHARE = 0.03
+STAY_ALLOWANCE = 2.0  # for crossings that are refused, and for weights that are too low
 
 
 def plan_crossings(
-    problem: Problem, modes: list[PosteriorMode], sites: list[Sites], weights: Floats
+    problem: Problem,
+    modes: list[PosteriorMode],
+    sites: list[Sites],
+    weights: Floats,
+    effort: Floats,
 ) -> Crossings:
-    """Between every two modes, about as often as each direction would be accepted."""
+    """Between every two modes, about as often as each direction would be accepted.
+
+    `effort` multiplies the tries for each column that has been slow to mix.
+    """
     models = np.array([mode.position.included for mode in modes])
     ends = np.array(list(combinations(range(len(modes)), 2)), np.intp).reshape(-1, 2)
     pair, flips = np.nonzero(models[ends[:, 0]] != models[ends[:, 1]])
     size = (models & ~problem.is_spike).sum(axis=1).max() + 1
     ratios = (weights[ends[:, ::-1]] + 1e-100) / (weights[ends] + 1e-100)
+    shares = np.clip(2 * ratios, LEAST_SHARE, 1)
+    efforts = np.ones(len(ends))
+    np.maximum.at(efforts, pair, effort[flips])
+    tries = efforts * max(FLIPS_PER_PAIR, MULTIPLICATIONS / (problem.n_rows * size)) / size
     return Crossings(
         models=models,
         coordinates=np.array([mode.position.coordinates for mode in modes]),
@@ -34,7 +46,7 @@ def plan_crossings(
         shifts=np.array([each.shifts for each in sites]),
         squared_norms=np.array([each.squared_norms for each in sites]),
         ends=ends,
-        rates=min(TRIES_PER_MEMBER / size, MOST_TRIES) * np.clip(2 * ratios, LEAST_SHARE, 1),
+        rates=shares * np.minimum(tries, MOST_TRIES / shares.sum(axis=1))[:, None],
         flips=np.ascontiguousarray(flips),
         starts=np.searchsorted(pair, np.arange(len(ends) + 1)),
     )
@@ -59,3 +71,15 @@ def count_visits(
     arrivals = labels[:, 1:][labels[:, 1:] != labels[:, :-1]]
     shares = np.bincount(labels.ravel(), minlength=len(modes)) / labels.size
     return shares, np.bincount(arrivals, minlength=len(modes))
+
+
+def unseen_stays(crossings: Crossings, weights: Floats, iterations: int) -> Floats:
+    """For each column, the share of a walk that one more stay in a rival mode would change.
+
+    A stay lasts until the way back to the best mode is tried, but no mode can add much more than
+    its weight.
+    """
+    with_best = np.flatnonzero(crossings.ends[:, 0] == 0)
+    stays = STAY_ALLOWANCE / (crossings.rates[with_best, 1] * iterations)
+    differs = crossings.models[1:] != crossings.models[0]
+    return np.minimum(stays, STAY_ALLOWANCE * weights[1:]) @ differs

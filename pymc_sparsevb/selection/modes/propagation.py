@@ -12,16 +12,19 @@ where the cavity is the Gaussian posterior of the row's predictor without that s
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
 
 from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.families.likelihood import Likelihood
 from pymc_sparsevb.selection.covariance import log_determinant
 from pymc_sparsevb.selection.engine import Sites, fit_submodel, make_sites
 from pymc_sparsevb.selection.problem import Problem
 from pymc_sparsevb.selection.search import Subset
 
-# A log-likelihood is far from a parabola over a predictor with this posterior variance.
-WALL_VARIANCE = 4.0
+# A log-likelihood is close to a parabola over a predictor with the first posterior variance, and
+# far from one with the second.
+SMOOTH_VARIANCE, WALL_VARIANCE = 0.25, 4.0
+HALF_A_DIMENSION = 0.5  # in leverage
+REACH = 4.0  # in sds
 # All the sites move at once, so they must move only part of the way.
 MOST_STEPS, DAMPING, TOLERANCE = 60, 0.4, 0.01
 SCORES = np.linspace(-6, 6, 21)[:, None]  # quadrature nodes under a Normal
@@ -37,60 +40,75 @@ class Propagated:
 
 
 def has_walls(problem: Problem, subset: Subset) -> bool:
-    """Whether the rows that hold the effects in place leave their own predictors widely spread."""
+    """Whether rows whose predictor is widely spread are what holds some effect in place."""
     if problem.likelihood.is_quadratic or not len(subset.members):
         return False
     variances = _row_variances(problem.columns[subset.members], subset.root)
-    leverages = variances * subset.mode.curvature
-    if leverages.sum() < 0.5:
+    leverages, is_spread = variances * subset.mode.curvature, variances > WALL_VARIANCE
+    if leverages.sum() < HALF_A_DIMENSION:
         # Newton's method can stop so far inside the walls that no row holds anything.
-        return bool((variances > np.maximum(WALL_VARIANCE, (subset.mode.predictor / 4) ** 2)).any())
-    return bool(leverages @ np.log(variances / WALL_VARIANCE) > 0)
+        return bool(
+            (is_spread & (np.abs(subset.mode.predictor) < REACH * np.sqrt(variances))).any()
+        )
+    return bool(leverages[is_spread].sum() > HALF_A_DIMENSION)
 
 
 def propagate(problem: Problem, subset: Subset) -> Propagated:
     """From Laplace's sites. The sites' squared norms are for the subset's columns alone."""
     short, mode = problem.restrict(subset.members), subset.mode
-    sites, members = (
-        make_sites(short, mode.predictor, mode.slope, mode.curvature),
-        np.arange(short.n_columns),
-    )
+    sites = make_sites(short, mode.predictor, mode.slope, mode.curvature)
     last = np.full(2, np.inf)
     for _ in range(MOST_STEPS):
-        fit = fit_submodel(short, sites, members, short.offset)
-        mean, variance = (
-            short.offset + fit.mean @ short.columns,
-            _row_variances(short.columns, fit.root),
+        fit = fit_submodel(short, sites, np.arange(short.n_columns), short.offset)
+        centres = short.offset + fit.mean @ short.columns
+        variances = _row_variances(short.columns, fit.root)
+        # A row whose predictor is well known is a parabola there, and keeps Laplace's terms.
+        terms = np.array([*short.likelihood.derivatives(centres), centres])
+        rows = np.flatnonzero(variances > SMOOTH_VARIANCE)
+        terms[:, rows] = _match_moments(
+            short.likelihood.take(rows),
+            centres[rows],
+            variances[rows],
+            sites.weights[rows],
+            sites.shifts[rows],
         )
-        cavity_variance = variance / np.maximum(1 - sites.weights * variance, 1e-9)
-        cavity_mean = mean - cavity_variance * (sites.shifts - sites.weights * mean)
+        values, slopes, weights, centres = terms
 
-        nodes = _nodes(mean, variance, cavity_mean, cavity_variance)
-        widths = np.gradient(nodes, axis=0) + 1e-300
-        log_cavity = np.log(widths) - (nodes - cavity_mean) ** 2 / (2 * cavity_variance)
-        values, slopes, _ = short.likelihood.derivatives(nodes)
-        log_tilted = logsumexp(log_cavity + values, axis=0)
-        chances = np.exp(log_cavity + values - log_tilted)
-
-        # Each row's exact integral under its cavity takes the place of its site's.
-        rows = log_tilted - logsumexp(log_cavity, axis=0) + np.log(cavity_variance / variance) / 2
-        rows += (mean - cavity_mean) ** 2 / (2 * cavity_variance)
-        prior = (fit.mean - short.slab_mean) ** 2 / short.slab_variance + np.log(
-            short.slab_variance
-        )
-        log_evidence = rows.sum() + (log_determinant(fit.root) - prior.sum()) / 2
-        last, before = np.array([log_evidence, log_determinant(fit.root)]), last
+        variance, volume = short.slab_variance, log_determinant(fit.root)
+        prior = (fit.mean - short.slab_mean) ** 2 / variance + np.log(variance)
+        last, before = np.array([values.sum() + (volume - prior.sum()) / 2, volume]), last
         if np.abs(last - before).max() < TOLERANCE:
             break
-
-        # By Stein's identity, the matched site is the regression of the slope on the predictor.
-        centre = (chances * nodes).sum(axis=0)
-        spread = (chances * (nodes - centre) ** 2).sum(axis=0) + 1e-300
-        weights = np.maximum(-(chances * slopes * (nodes - centre)).sum(axis=0) / spread, 0.0)
-        matched = make_sites(short, centre, (chances * slopes).sum(axis=0), weights)
+        matched = make_sites(short, centres, slopes, weights)
         pairs = zip(vars(sites).values(), vars(matched).values(), strict=True)
         sites = Sites(*(old + DAMPING * (new - old) for old, new in pairs))
-    return Propagated(sites, fit.mean, float(log_evidence))
+    return Propagated(sites, fit.mean, float(last[0]))
+
+
+def _match_moments(
+    likelihood: Likelihood, mean: Floats, variance: Floats, weights: Floats, shifts: Floats
+) -> Floats:
+    """For each row: its term of the log evidence, and its new site's slope, weight and centre.
+
+    The term is what the log-likelihood at the mean would be, if it were a parabola with the same
+    integral under the cavity.
+    """
+    cavity_variance = variance / np.maximum(1 - weights * variance, 1e-9)
+    cavity_mean = mean - cavity_variance * (shifts - weights * mean)
+    nodes = _nodes(mean, variance, cavity_mean, cavity_variance)
+    widths = np.gradient(nodes, axis=0) + 1e-300
+    log_cavity = np.log(widths) - (nodes - cavity_mean) ** 2 / (2 * cavity_variance)
+    values, slopes, _ = likelihood.derivatives(nodes)
+    log_integral = np.logaddexp.reduce(log_cavity + values)
+    chances = np.exp(log_cavity + values - log_integral)
+    term = log_integral - np.logaddexp.reduce(log_cavity) + np.log(cavity_variance / variance) / 2
+    term += (mean - cavity_mean) ** 2 / (2 * cavity_variance)
+
+    # By Stein's identity, the matched site is the regression of the slope on the predictor.
+    centre = (chances * nodes).sum(axis=0)
+    spread = (chances * (nodes - centre) ** 2).sum(axis=0) + 1e-300
+    weight = np.maximum(-(chances * slopes * (nodes - centre)).sum(axis=0) / spread, 0.0)
+    return np.array([term, (chances * slopes).sum(axis=0), weight, centre])
 
 
 def _row_variances(columns: Floats, root: Floats) -> Floats:

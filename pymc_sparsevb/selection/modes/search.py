@@ -13,12 +13,18 @@ from scipy.special import softmax
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.selection.covariance import CollinearError
-from pymc_sparsevb.selection.modes.candidates import find_candidates, scan_at
+from pymc_sparsevb.selection.modes.candidates import (
+    FEW_COLUMNS,
+    Candidate,
+    completions,
+    find_candidates,
+    scan_at,
+)
 from pymc_sparsevb.selection.modes.climbing import (
     MOST_MODEL_STEPS,
     Summit,
     fit_scales,
-    improve_model,
+    neighbours,
     pushed,
 )
 from pymc_sparsevb.selection.problem import Position, Problem
@@ -29,7 +35,7 @@ SAME_SCALES = 2.0  # in their posterior sds
 NEGLIGIBLE = 10.0  # a mode this far below the best, in log mass, is dropped
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PosteriorMode:
     position: Position
     spreads: Floats  # roughly, the posterior sds of the scales' coordinates
@@ -48,23 +54,42 @@ class _Climbs:
     passed: list[Position] = field(default_factory=list)
 
     def climb(self, start: Position) -> None:
-        summit = fit_scales(self.problem, start)
+        summit, earlier = fit_scales(self.problem, start), self.passed.copy()
         for _ in range(MOST_MODEL_STEPS):
-            if any(is_near(summit, each) for each in self.passed):
+            if any(is_near(summit, each) for each in earlier):
                 return
             self.passed.append(summit.position)
-            other = improve_model(self.problem, summit)
-            if other is None or other.log_mass <= summit.log_mass:
+            around = [summit, *neighbours(self.problem, summit)]
+            # The chains' flips can't pass to or from a model that separates the rows, so each such
+            # model, and each beside one, is a mode of its own.
+            for each in around if any(each.propagated for each in around) else ():
+                self.add(each)
+            if (best := max(around, key=lambda each: each.log_mass)) is summit:
                 break
-            # The chains' flips can't pass between a model that separates the rows and another.
-            if summit.propagated or other.propagated:
-                self.add(summit)
-            summit = other
+            summit = best
         self.add(summit)
 
     def add(self, summit: Summit) -> None:
-        self.modes.append(_weigh(self.problem, summit))
-        self.modes.sort(key=lambda mode: -mode.log_mass)
+        if not any(is_near(summit, mode.position) for mode in self.modes):
+            self.modes.append(_weigh(self.problem, summit))
+            self.modes.sort(key=lambda mode: -mode.log_mass)
+
+    def try_the_full_model(self, best: Position, rng: np.random.Generator) -> list[Candidate]:
+        """Sites from a small model can't show that some larger one would separate the rows.
+
+        So where the columns are few, the elimination also runs under the full model's own sites.
+        """
+        problem = self.problem
+        full = np.flatnonzero((problem.prior_inclusion > 0) & ~problem.is_spike)
+        if problem.likelihood.is_quadratic or len(full) > FEW_COLUMNS:
+            return []
+        with suppress(CollinearError):
+            start = Position.of(problem, full, best.effects[full], best.coordinates)
+            if (summit := fit_scales(problem, start)).propagated:
+                self.add(summit)
+            here = scan_at(problem, summit.position, summit.propagated and summit.propagated.sites)
+            return list(find_candidates(here, rng))
+        return []
 
     def try_from(self, start: Position) -> None:
         """A far start may be too ill-conditioned to fit, and the search can do without it."""
@@ -82,7 +107,7 @@ def climb_everywhere(
     """Every mode that the search reaches, however low."""
     climbs, searched, tried = _Climbs(problem), None, set()
     climbs.climb(start)
-    for _ in range(MOST_ROUNDS):
+    for round_ in range(MOST_ROUNDS):
         if climbs.modes[0] is searched:
             break
         searched = climbs.modes[0]
@@ -90,7 +115,11 @@ def climb_everywhere(
         tried.add((best.included.tobytes(), False))
         for push in (FAR_PUSH, -FAR_PUSH) if problem.scales else ():
             climbs.try_from(pushed(problem, best, push))
-        for candidate in find_candidates(scan_at(problem, best, searched), rng):
+        here = scan_at(problem, best, searched)
+        candidates = [*find_candidates(here, rng), *completions(here)]
+        if round_ == 0:
+            candidates += climbs.try_the_full_model(best, rng)
+        for candidate in candidates:
             if (key := (candidate.included.tobytes(), candidate.by_least_squares)) not in tried:
                 tried.add(key)
                 effects = np.where(best.included, best.effects, problem.slab_mean)
@@ -103,12 +132,16 @@ def add_modes(
     problem: Problem, modes: list[PosteriorMode], positions: list[Position]
 ) -> list[PosteriorMode]:
     """With the modes above these positions too, however low: a chain there needs a way out."""
-    climbs = _Climbs(problem, [], [mode.position for mode in modes])
+    climbs = _Climbs(problem, modes.copy(), [mode.position for mode in modes])
+    reached = []
     for position in positions:
+        before = climbs.modes.copy()
         climbs.try_from(position)
-    if not climbs.modes:
+        reached += [mode for mode in climbs.modes if mode not in before][:1]
+    if not reached:
         return modes
-    return sorted([*_worth_keeping(modes), *climbs.modes], key=lambda m: -m.log_mass)
+    kept = _worth_keeping(climbs.modes)
+    return kept + [mode for mode in climbs.modes if mode in reached and mode not in kept]
 
 
 def mode_weights(modes: list[PosteriorMode]) -> Floats:
