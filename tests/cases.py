@@ -123,12 +123,30 @@ def errors(name, pip, mean, sd):
 
 def disagreements(name, pip, mean, sd):
     """The errors that are past their limits."""
-    limits = {"pip": 0.08, "size": 0.15, "mean": 0.35, "sd_high": 1.3, "predictor": 0.08}
-    least_sd = 0.75
-    if name == "wide_separable":
-        limits |= {"pip": 0.2, "mean": 0.8, "sd_high": 1.4, "predictor": 0.15}
-        least_sd = 0.65
+    limits = {"pip": 0.04, "size": 0.05, "mean": 0.2, "sd_high": 1.15, "predictor": 0.05}
+    least_sd = 0.85
     found = errors(name, pip, mean, sd)
     within = {key: found[key] <= limit for key, limit in limits.items()}
     within["sd_low"] = found["sd_low"] >= least_sd
     return {key: found[key] for key, is_within in within.items() if not is_within}
+
+
+def locus(name):
+    """A fine-mapping model, and its arrays with the design `Z` and the exact `pip`.
+
+    The data are those of susieR: Wang, Sarkar, Carbonetto and Stephens (2020), JRSS B 82, 1273-1300.
+    """
+    if not (DATA / f"{name}.npz").exists():
+        pytest.skip(f"no Python package ships this locus: put {name}.npz in $PYMC_SPARSEVB_DATA")
+    data = dict(np.load(DATA / f"{name}.npz"))
+    X, is_whitened = data["X"].astype(float), data["sigma_scale"] == 0
+    data["Z"] = X if is_whitened else (X - X.mean(axis=0)) / X.std(axis=0)
+    with pm.Model() as model:
+        gamma = pm.Bernoulli("gamma", data["rho"], shape=X.shape[1])
+        mean = data["Z"] @ (gamma * pm.Normal("beta", 0, data["slab_sd"], shape=X.shape[1]))
+        if is_whitened:
+            pm.Normal("y", mean, 1, observed=data["y"])
+        else:
+            sigma = pm.HalfNormal("sigma", data["sigma_scale"])
+            pm.Normal("y", pm.Flat("alpha") + mean, sigma, observed=data["y"])
+    return model, data

@@ -8,7 +8,10 @@ import pymc as pm
 
 import pymc_sparsevb as svb
 from pymc_sparsevb.families.probit import Probit
-from pymc_sparsevb.selection.problem import Problem
+from pymc_sparsevb.selection.engine import make_sites
+from pymc_sparsevb.selection.modes.crossings import plan_crossings
+from pymc_sparsevb.selection.modes.search import PosteriorMode
+from pymc_sparsevb.selection.problem import Position, Problem
 
 FITTERS = {
     "calibrated": svb.fit_mfvb,
@@ -73,3 +76,23 @@ def labelled_model(features=X.columns):
         p = pm.Deterministic("p", pm.math.invprobit(eta), dims="row")
         pm.Bernoulli("y", p, observed=Y, shape=design.shape[0], dims="row")
     return model
+
+
+def arbitrary_crossings(problem, models, rng):
+    """Between these models, with sites and scales that have nothing to do with the data."""
+    n, count = problem.n_rows, len(problem.scales)
+    modes, sites = [], []
+    for members in models:
+        position = Position.of(problem, np.array(members), 0.0, rng.normal(0, 0.2, count))
+        own = make_sites(problem, rng.normal(size=n), rng.normal(0, 0.3, n), rng.uniform(0, 0.6, n))
+        modes.append(PosteriorMode(position, rng.uniform(0.3, 0.5, count), 0, None, None, False))
+        sites.append(own)
+    weights = rng.dirichlet(np.ones(len(models)))
+    return plan_crossings(
+        problem,
+        modes,
+        sites,
+        weights,
+        np.ones(problem.n_columns),
+        np.zeros(problem.n_columns, bool),
+    )

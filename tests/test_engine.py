@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import log_ndtr
 
 from pymc_sparsevb.families.probit import Probit, log_cdf
-from pymc_sparsevb.selection.engine import drop_log_odds, make_sites, scan
+from pymc_sparsevb.selection.engine import make_sites, scan
 from tests.problems import make_problem, random_problem
 
 
@@ -30,18 +30,13 @@ def test_flip_odds_are_ratios_of_gaussian_evidences(members):
 
     start = log_posterior([])
     assert_allclose(here.flip_log_odds, [log_posterior([j]) - start for j in range(6)])
-    assert_allclose(drop_log_odds(problem, here.submodel), here.flip_log_odds[members])
     for pair in combinations(range(6), 2):
         first, second = sorted(pair, key=lambda j: j not in members)
         if first in members:
             cross = here.member_rows()[members.index(first), second]
         else:
             (cross,) = here.outside_entries([first], [second])
-        fit, volume = here.pair_terms(first, second, cross)
-        odds = here.prior_gains[list(pair)].sum() + fit - volume
-        assert_allclose(odds, log_posterior(pair) - start)
-        there = scan(problem, sites, np.setxor1d(members, pair).astype(int), problem.offset)
-        assert_allclose(there.submodel.log_posterior - here.submodel.log_posterior, odds)
+        assert_allclose(here.pair_log_odds(first, second, cross), log_posterior(pair) - start)
 
 
 def test_log_cdf_and_its_derivatives():

@@ -4,18 +4,24 @@ from dataclasses import replace
 
 import arviz as az
 import numpy as np
+import pymc as pm
 import pytest
 from scipy import stats
 
 import pymc_sparsevb as svb
 from pymc_sparsevb.compat import get_group
 from pymc_sparsevb.families.probit import Probit
+from pymc_sparsevb.reading.regression import read_regression
 from pymc_sparsevb.selection import gibbs, tuning
 from pymc_sparsevb.selection.engine import make_sites
-from pymc_sparsevb.selection.walker import Position, advance
+from pymc_sparsevb.selection.modes.search import find_modes
+from pymc_sparsevb.selection.problem import Position
+from pymc_sparsevb.selection.start import prepare
+from pymc_sparsevb.selection.survey import plan_survey
+from pymc_sparsevb.selection.walker import advance
 from tests.cases import CASES, disagreements, load_case, summarise_draws
 from tests.exact import enumerate_posterior
-from tests.problems import make_model, make_problem, random_problem, respond
+from tests.problems import arbitrary_crossings, make_model, make_problem, random_problem, respond
 from tests.test_calibrated import AWKWARD, assert_matches
 from tests.test_running import interrupt_during
 
@@ -34,6 +40,8 @@ def test_geweke_joint_distribution(n_loose):
         problem, rng.random((1, p)), effort, jumps, loose, np.array([0.7, 0.5])
     )
 
+    crossings = arbitrary_crossings(problem, [[0], [1, 2], [0, 1, 2]], rng)
+    survey = plan_survey(problem, spec["rho"], loose, np.arange(p), 4)
     position, options = (
         Position(np.zeros(p, bool), np.zeros(p), np.empty(0)),
         {"stop": np.zeros(1, bool)},
@@ -43,7 +51,16 @@ def test_geweke_joint_distribution(n_loose):
         y = respond(problem.offset + position.effects @ problem.columns, rng)
         given = replace(problem, likelihood=Probit(1.0 * y, np.ones(5)))
         position = advance(
-            given, sites, schedule, position, rng, iterations=2, n_records=0, **options
+            given,
+            sites,
+            schedule,
+            crossings,
+            survey,
+            position,
+            rng,
+            iterations=2,
+            n_records=0,
+            **options,
         ).end
         included[step], effects[step] = position.included, position.effects
 
@@ -114,9 +131,9 @@ def test_chains_start_apart_and_stuck_ones_are_reported(monkeypatch):
     monkeypatch.setattr(gibbs, "_tune", lambda teams, *_: [freeze(team) for team in teams])
 
     def freeze(team):
-        team.look(probe=False)
+        team.look()
         team.plan()
-        team.schedule.hazards[:] = 0
+        team.schedule.hazards[:] = team.crossings.rates[:] = 0
 
     model = make_model(**random_problem(0, 60, 12))
     with pytest.warns(svb.ConvergenceWarning, match=r"'beta\[\d+\]'.*R-hat up to"):
@@ -148,3 +165,15 @@ def test_ctrl_c_keeps_the_finished_draws(monkeypatch):
         idata = svb.sample_gibbs(tune=50, model=make_model(**random_problem(0, 30, 5)))
     assert idata["posterior"]["gamma"].shape == (4, 125, 5)
     assert (idata["posterior"]["gamma"][..., 1] == 1).all()
+
+
+def test_the_scales_start_apart():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 3))
+    with pm.Model() as model:
+        effects = pm.Bernoulli("gamma", 0.5, shape=3) * pm.Normal("beta", shape=3)
+        pm.Normal("y", X @ effects, pm.HalfNormal("sigma"), observed=rng.normal(X[:, 0]))
+    problem, coordinates = prepare(read_regression(model).problem)
+    modes = find_modes(problem, Position.empty(problem, coordinates), rng)
+    starts = [gibbs.dispersed_start(problem, modes, k, rng).coordinates for k in range(50)]
+    assert np.std(starts) > 20 / np.sqrt(2 * len(X))  # that many posterior sds

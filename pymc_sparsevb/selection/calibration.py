@@ -63,9 +63,10 @@ def calibrate(
     checked = max(draws, min(CHECKED_DRAWS, least // LEAST_CHAINS))
     n_records = -(-checked // ROUNDS)
 
-    def one_round(length: int, n_records: int) -> list[Stretch]:
-        team.look()
-        team.plan()
+    def one_round(length: int, n_records: int, *, replan: bool = True) -> list[Stretch]:
+        if replan:
+            team.look()
+            team.plan()
         with stop_flag() as stop:
             return team.advance(length, n_records, stop, mapper)
 
@@ -88,7 +89,8 @@ def calibrate(
                 # A walk this slow may not have forgotten its start, so the oldest rounds go.
                 rounds = [list(map(_join, *rounds[k : k + 2])) for k in range(2, len(rounds), 2)]
                 length *= 2
-            rounds.append(one_round(length, n_records))
+            # A smooth posterior has little new to show, so every other round keeps its moves.
+            rounds.append(one_round(length, n_records, replan=team.rugged or len(rounds) % 2 == 0))
             done, caution = estimates.count_iterations(rounds), CAUTION if team.rugged else 1.0
             wanted = max(wanted, caution * least)
             may_stop, may_retune = len(rounds) >= ROUNDS and done >= wanted, len(rounds) % 4 == 2
@@ -145,6 +147,7 @@ def search_from_records(team: Team, rounds: Rounds, is_stuck: bool) -> bool:
     if found is known:
         return False
     team.learn(found)
+    found = team.modes
     positions = [mode.position for mode in found]
     included = np.array([position.included for position in positions])
     coordinates = np.array([position.coordinates for position in positions])

@@ -13,6 +13,7 @@ from scipy.linalg import blas, lapack
 from pymc_sparsevb.arrays import Floats
 
 BLOCK = 128
+FLATTEST = 1e-10  # a prior's precision over the data's
 
 
 class CollinearError(ValueError):
@@ -121,7 +122,7 @@ def dense_covariance(diagonal: Floats, scales: Floats, gram: Floats) -> Dense:
 
 def low_rank_covariance(diagonal: Floats, scales: Floats, columns: Floats) -> LowRank:
     """The covariance for B = diag(scales) columns."""
-    whitened, inner_root = _woodbury(diagonal, columns * scales[:, None])
+    diagonal, whitened, inner_root = _woodbury(diagonal, columns * scales[:, None])
     update = blas.dtrmm(1.0, inner_root, whitened.T, trans_a=True, overwrite_b=True).T
     update /= np.sqrt(diagonal)[:, None]
     shrinkage = np.vecdot(update, update)
@@ -141,11 +142,13 @@ def solve(diagonal: Floats, factor: Floats, vector: Floats) -> Floats:
     if len(factor) <= factor.shape[1]:
         root = inverse_root(factor @ factor.T + np.diag(diagonal))
         return root @ (vector @ root)
-    whitened, root = _woodbury(diagonal, factor)
+    diagonal, whitened, root = _woodbury(diagonal, factor)
     scaled = vector / np.sqrt(diagonal)
     return (scaled - whitened @ (root @ (scaled @ whitened @ root))) / np.sqrt(diagonal)
 
 
-def _woodbury(diagonal: Floats, factor: Floats) -> tuple[Floats, Floats]:
+def _woodbury(diagonal: Floats, factor: Floats) -> tuple[Floats, Floats, Floats]:
+    """The identity divides by the diagonal, so a flat prior's is raised to what rounding allows."""
+    diagonal = np.maximum(diagonal, FLATTEST * np.vecdot(factor, factor))
     whitened = factor / np.sqrt(diagonal)[:, None]
-    return whitened, inverse_root(whitened.T @ whitened + np.eye(factor.shape[1]))
+    return diagonal, whitened, inverse_root(whitened.T @ whitened + np.eye(factor.shape[1]))

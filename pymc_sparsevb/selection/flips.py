@@ -27,7 +27,7 @@ from pymc_sparsevb.selection.members import (
 from pymc_sparsevb.selection.state import State, Target
 
 
-@inlined
+@macro
 def flip(
     target: Target,
     state: State,
@@ -65,7 +65,7 @@ def flip(
     return misfit
 
 
-@inlined
+@macro
 def flip_log_odds(
     target: Target,
     state: State,
@@ -87,7 +87,7 @@ def _has_room(state: State, flips: Indices) -> bool:
     return state.members.size[0] + len(flips) + SPARE <= len(state.members.indices)
 
 
-@inlined
+@helper
 def _propose(
     target: Target, state: State, flips: Indices, loose: Flags, rng: np.random.Generator
 ) -> float:

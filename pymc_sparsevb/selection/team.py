@@ -9,7 +9,7 @@ from pymc_sparsevb.arrays import Flags, Floats
 from pymc_sparsevb.columns import squared_norms
 from pymc_sparsevb.selection import jumps, tuning
 from pymc_sparsevb.selection.engine import Sites, sites_at
-from pymc_sparsevb.selection.modes.crossings import distances_to, plan_crossings
+from pymc_sparsevb.selection.modes.crossings import distances_to, distinct_modes, plan_crossings
 from pymc_sparsevb.selection.modes.search import PosteriorMode, mode_weights
 from pymc_sparsevb.selection.problem import Position, Problem
 from pymc_sparsevb.selection.state import Schedule
@@ -69,10 +69,8 @@ class Team:
             Sites(mode.weights, mode.shifts, squared_norms(self.problem.columns, mode.weights))
             for mode in modes
         ]
-        self.crossings = plan_crossings(
-            self.problem, modes, self.mode_sites, self.weights, self.effort
-        )
-        self.loose = self._find_loose()
+        self._plan_crossings()
+        self.plan()
 
     def look(self) -> None:
         """Score every column from some walkers' positions."""
@@ -125,7 +123,6 @@ class Team:
         if not self.problem.likelihood.is_quadratic:
             self.sites = tuning.match_sites(self.problem, row_moments)
         self.visited = np.mean([stretch.effect_moments[0] for stretch in stretches], axis=0)
-        self.loose = self._find_loose()
         if shortfall is not None:
             self.effort = np.clip(
                 self.effort * np.clip(np.sqrt(2 * shortfall), 0.7, 3.0), 1.0, tuning.MAX_EFFORT
@@ -137,9 +134,7 @@ class Team:
             labels = distances_to(modes, included, coordinates).argmin(axis=1)
             shares = np.bincount(labels, minlength=len(modes)) / len(labels)
             self.weights = (self.weights + np.maximum(shares, mode_weights(modes))) / 2
-            self.crossings = plan_crossings(
-                self.problem, modes, self.mode_sites, self.weights, self.effort
-            )
+        self._plan_crossings()
 
     @property
     def rugged(self) -> bool:
@@ -174,19 +169,31 @@ class Team:
         )
         return self.mode_sites[number] if self.modes[number].has_walls else self.sites
 
-    def _find_loose(self) -> Flags:
-        """A crossing refits only members, so a loose column must be loose in every mode."""
-        problem, size = self.problem, self.visited.sum()
-        if problem.scales:
-            loose = np.ones(problem.n_columns, bool)
-            here = np.median([position.coordinates for position in self.positions], axis=0)
-            for coordinates in [here, *self.crossings.coordinates[: 2 * len(self.crossings.rates)]]:
-                sites = self.sites.at(problem, coordinates)
-                loose &= tuning.find_loose(problem.at(coordinates), sites, size)
-        else:
-            loose = tuning.find_loose(problem, self.sites, size)
+    def _plan_crossings(self) -> None:
+        """Loose units flip freely, so modes that differ in those alone are one, as in a dense
+        posterior. A crossing refits only members, so the units that it flips can't be loose."""
+        problem, loose = self.problem, self._find_loose()
+        is_free = np.bincount(problem.lead_of, ~loose)[problem.lead_of] == 0
+        kept = distinct_modes(self.modes, is_free)
+        self.modes, self.mode_sites = (
+            [each[k] for k in kept] for each in (self.modes, self.mode_sites)
+        )
+        self.weights = self.weights[kept]
+        self.crossings = plan_crossings(
+            problem, self.modes, self.mode_sites, self.weights, self.effort, is_free
+        )
         loose[self.crossings.flips] = False
-        return loose
+        self.loose = loose
+
+    def _find_loose(self) -> Flags:
+        """At the walkers' scales, and at those of every mode that they may cross to."""
+        problem, size = self.problem, self.visited.sum()
+        if not problem.scales:
+            return tuning.find_loose(problem, self.sites, size)
+        places = [np.median([position.coordinates for position in self.positions], axis=0)]
+        places += [mode.position.coordinates for mode in self.modes if len(self.modes) > 1]
+        each = (tuning.find_loose(problem.at(u), self.sites.at(problem, u), size) for u in places)
+        return np.all(list(each), axis=0)
 
     def _scan(self) -> None:
         position = self.positions[self.scans % len(self.positions)]

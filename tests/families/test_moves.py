@@ -13,8 +13,10 @@ from pymc_sparsevb.families.probit import Probit
 from pymc_sparsevb.selection import tuning
 from pymc_sparsevb.selection.engine import make_sites
 from pymc_sparsevb.selection.hyperpriors import Pool, Scale
-from pymc_sparsevb.selection.problem import Problem
-from pymc_sparsevb.selection.walker import Position, advance
+from pymc_sparsevb.selection.problem import Position, Problem
+from pymc_sparsevb.selection.survey import plan_survey
+from pymc_sparsevb.selection.walker import advance
+from tests.problems import arbitrary_crossings
 
 # Columns 0 to 2 are a group, 5 and 6 have the spikes 8 and 9, and 7 is always in.
 INDICATORS, SPIKED = np.array([0, 0, 0, 1, 2, 3, 4, -1, 3, 4]), np.array([5, 6])
@@ -55,7 +57,14 @@ def test_the_joint_distribution(family, loose):
         problem, rng.random((1, 10)), rng.uniform(1, 2, 10), jumps, is_loose, steps
     )
 
-    position, states = Position.of(problem, [7, 8, 9], 0.1, np.zeros(2)), []
+    # Modes that differ in a group, a single column, a mixture, and in their scales alone.
+    models = [[7, 8, 9], [7, 8, 9], [3, 7, 8, 9], [0, 1, 2, 3, 5, 7, 9]][: 3 if loose else 4]
+    crossings = arbitrary_crossings(problem, models, rng)
+    guesses = np.array([0.01, 0, 0, 0.99, 0.01, 0.99, 0.01, 1, 0, 0])
+    survey = plan_survey(problem, guesses, is_loose, np.zeros(10, int), 1)
+    survey = survey._replace(usual_periods=survey.usual_periods * 4)
+
+    position, states, surveyed = Position.of(problem, [7, 8, 9], 0.1, np.zeros(2)), [], []
     for _ in range(size):
         mean = family.mean(problem.offset + position.effects @ problem.columns)
         if family is Gaussian:
@@ -65,9 +74,11 @@ def test_the_joint_distribution(family, loose):
         given = replace(problem, likelihood=family(1.0 * y, weights))
         if family is Gaussian:
             sites = make_sites(given, 0 * y, weights * y, weights)
-        position = advance(
-            given, sites, schedule, position, rng, iterations=3, n_records=0, stop=np.zeros(1, bool)
-        ).end
+        survey = survey._replace(phases=rng.integers(4, size=len(survey.leads)))
+        options = {"iterations": 3, "n_records": 0, "stop": np.zeros(1, bool)}
+        stretch = advance(given, sites, schedule, crossings, survey, position, rng, **options)
+        position = stretch.end
+        surveyed.append(stretch.inclusion - problem.prior_inclusion)
         states.append(np.concatenate([position.included, position.effects, position.coordinates]))
 
     included, effects, coordinates = np.split(np.array(states), [10, 20], axis=1)
@@ -79,6 +90,7 @@ def test_the_joint_distribution(family, loose):
     # Each has mean zero under the prior. Two pooled indicators are both 1 with probability 1/5.
     checks = [(included - problem.prior_inclusion)[:, :7], standard, standard**2 - included]
     checks += [
+        np.array(surveyed)[:, [0, 3, 4, 5, 6]],
         coordinates,
         coordinates**2 - SPREAD**2,
         included[:, [0, 3]] * included[:, [5, 6]] - 0.2,

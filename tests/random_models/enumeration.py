@@ -52,7 +52,7 @@ def first_axes(case):
     """Axes for sigma and tau, or None where known, that span every reading of the data.
 
     The noise may be what least squares leaves, or the whole response. The slab's scale may be
-    anywhere in its prior, or as large as the least-squares effects ask.
+    anywhere in its prior, or as large as the least-squares effects ask, even of the spikes.
     """
     noise = slab = None
     n, columns, y = len(case.y), ~case.crowd[case.groups], case.y - case.offset
@@ -66,7 +66,8 @@ def first_axes(case):
     if isinstance(case.tau, ScalePrior):
         low, high = case.tau.distribution().ppf([TAIL, 1 - TAIL])
         if case.family == "Gaussian":
-            high = max(high, np.abs(effects).max() / (least if case.is_tied else 1))
+            widest = np.abs(effects).max() / (least if case.is_tied else 1) / (case.spike or 1)
+            high = max(high, widest)
         slab = Axis(np.log(low), np.log(high), min(0.4, 0.8 / np.sqrt(columns.sum())))
     return noise, slab
 

@@ -209,7 +209,8 @@ def _good_models(model: LinearModel) -> Iterator[Indices]:
     path = sorted(peaks(model, everything), key=lambda peak: -peak.log_posterior)
     yield from (peak.kept for peak in path[:MOST_PEAKS])
     for peak in islice(peaks(_lenient(model), everything), MOST_LENIENT_PEAKS):
-        yield next(peaks(model, peak.kept)).kept
+        # A climb among many columns is slow, so there the plain path makes a start on it.
+        yield peak.kept if len(everything) <= FEW_COLUMNS else next(peaks(model, peak.kept)).kept
 
     best, full = path[0], model.root(everything)
     inflation = np.vecdot(full, full)[best.kept] / best.variances * (model.units[best.kept] >= 0)

@@ -4,9 +4,9 @@ from itertools import combinations
 
 import numpy as np
 
-from pymc_sparsevb.arrays import Array, Floats, Indices
+from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
 from pymc_sparsevb.selection.engine import Sites
-from pymc_sparsevb.selection.modes.search import PosteriorMode
+from pymc_sparsevb.selection.modes.search import PosteriorMode, is_near
 from pymc_sparsevb.selection.problem import Draws, Problem
 from pymc_sparsevb.selection.state import Crossings
 
@@ -24,13 +24,16 @@ def plan_crossings(
     sites: list[Sites],
     weights: Floats,
     effort: Floats,
+    is_free: Flags,
 ) -> Crossings:
     """Between every two modes, about as often as each direction would be accepted.
 
-    `effort` multiplies the tries for each column that has been slow to mix.
+    `effort` multiplies the tries for each column that has been slow to mix. The columns marked
+    `is_free` are left to their own flips.
     """
     models = np.array([mode.position.included for mode in modes])
     ends = np.array(list(combinations(range(len(modes)), 2)), np.intp).reshape(-1, 2)
+    models &= ~is_free
     pair, flips = np.nonzero(models[ends[:, 0]] != models[ends[:, 1]])
     size = (models & ~problem.is_spike).sum(axis=1).max() + 1
     ratios = (weights[ends[:, ::-1]] + 1e-100) / (weights[ends] + 1e-100)
@@ -50,6 +53,15 @@ def plan_crossings(
         flips=np.ascontiguousarray(flips),
         starts=np.searchsorted(pair, np.arange(len(ends) + 1)),
     )
+
+
+def distinct_modes(modes: list[PosteriorMode], is_free: Flags) -> list[int]:
+    """The numbers of those that differ from every better one in more than the free columns."""
+    kept: list[int] = []
+    for number, mode in enumerate(modes):
+        if not any(is_near(modes[k], mode.position, ignoring=is_free) for k in kept):
+            kept.append(number)
+    return kept
 
 
 def distances_to(modes: list[PosteriorMode], included: Array, coordinates: Floats) -> Floats:

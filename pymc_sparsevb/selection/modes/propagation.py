@@ -40,17 +40,24 @@ class Propagated:
 
 
 def has_walls(problem: Problem, subset: Subset) -> bool:
-    """Whether rows whose predictor is widely spread are what holds some effect in place."""
+    """Whether some effect is held in place only by rows whose predictor it spreads widely.
+
+    Where many small effects spread it together, as in a dense posterior, Laplace's method will do.
+    """
     if problem.likelihood.is_quadratic or not len(subset.members):
         return False
-    variances = _row_variances(problem.columns[subset.members], subset.root)
+    columns = problem.columns[subset.members]
+    variances = _row_variances(columns, subset.root)
     leverages, is_spread = variances * subset.mode.curvature, variances > WALL_VARIANCE
     if leverages.sum() < HALF_A_DIMENSION:
         # Newton's method can stop so far inside the walls that no row holds anything.
         return bool(
             (is_spread & (np.abs(subset.mode.predictor) < REACH * np.sqrt(variances))).any()
         )
-    return bool(leverages[is_spread].sum() > HALF_A_DIMENSION)
+    if (held := leverages[is_spread].sum()) < HALF_A_DIMENSION:
+        return False
+    squares = columns[:, is_spread] ** 2 @ leverages[is_spread] / held
+    return bool((squares * np.vecdot(subset.root, subset.root)).max() > WALL_VARIANCE / 2)
 
 
 def propagate(problem: Problem, subset: Subset) -> Propagated:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import softmax
 
-from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.arrays import Flags, Floats
 from pymc_sparsevb.selection.covariance import CollinearError
 from pymc_sparsevb.selection.modes.candidates import (
     FEW_COLUMNS,
@@ -30,6 +30,7 @@ from pymc_sparsevb.selection.modes.climbing import (
 from pymc_sparsevb.selection.problem import Position, Problem
 
 MOST_ROUNDS, MOST_MODES = 3, 8
+MOST_WALLED = 40  # such models are slow to weigh, and where so many separate, no few can matter
 FAR_PUSH = np.log(100.0)
 SAME_SCALES = 2.0  # in their posterior sds
 NEGLIGIBLE = 10.0  # a mode this far below the best, in log mass, is dropped
@@ -59,6 +60,8 @@ class _Climbs:
             if any(is_near(summit, each) for each in earlier):
                 return
             self.passed.append(summit.position)
+            if summit.propagated and sum(mode.has_walls for mode in self.modes) > MOST_WALLED:
+                break
             around = [summit, *neighbours(self.problem, summit)]
             # The chains' flips can't pass to or from a model that separates the rows, so each such
             # model, and each beside one, is a mode of its own.
@@ -148,9 +151,11 @@ def mode_weights(modes: list[PosteriorMode]) -> Floats:
     return softmax([mode.log_mass for mode in modes])
 
 
-def is_near(mode: PosteriorMode | Summit, position: Position) -> bool:
+def is_near(
+    mode: PosteriorMode | Summit, position: Position, ignoring: Flags | bool = False
+) -> bool:
     distances = np.abs(position.coordinates - mode.position.coordinates)
-    same_model = np.array_equal(position.included, mode.position.included)
+    same_model = bool(((position.included == mode.position.included) | ignoring).all())
     return same_model and bool((distances < SAME_SCALES * mode.spreads).all())
 
 
