@@ -85,7 +85,7 @@ def arbitrary_crossings(problem, models, rng):
     for members in models:
         position = Position.of(problem, np.array(members), 0.0, rng.normal(0, 0.2, count))
         own = make_sites(problem, rng.normal(size=n), rng.normal(0, 0.3, n), rng.uniform(0, 0.6, n))
-        modes.append(PosteriorMode(position, rng.uniform(0.3, 0.5, count), 0, None, None, False))
+        modes.append(PosteriorMode(position, rng.uniform(0.3, 0.5, count), 0, 0, None, None, False))
         sites.append(own)
     weights = rng.dirichlet(np.ones(len(models)))
     return plan_crossings(

@@ -141,7 +141,7 @@ def test_running_out_of_iterations_warns(model, monkeypatch):
     with pytest.warns(svb.ConvergenceWarning, match="after 2 iterations"):
         assert not svb.fit_mfvb("paper", model=model)["variational"]["converged"]
 
-    monkeypatch.setattr(estimates, "ERROR_GOALS", (1e-9, 1e-9, 1e-9))
+    monkeypatch.setattr(estimates, "TOLERANCE", 1e-9)
     monkeypatch.setattr(calibration, "LONGEST_ROUND", 256)
     with pytest.warns(svb.ConvergenceWarning, match="Monte Carlo errors reach 0.0"):
         idata = svb.fit_mfvb(model=model, random_seed=0)

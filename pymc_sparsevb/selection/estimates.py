@@ -6,6 +6,7 @@ A walk is a list of rounds, and a round has one stretch of each chain.
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtr
 
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.selection.diagnostics import batch_means_errors
@@ -15,7 +16,10 @@ from pymc_sparsevb.selection.walker import Stretch
 
 Rounds = list[list[Stretch]]
 
-ERROR_GOALS = (0.025, 0.08, 0.08)  # see monte_carlo_errors
+# The chance that any inclusion probability is off by more than the tolerance must be this small.
+TOLERANCE, RISK = 0.05, 0.1
+INCLUSION_GOAL = 0.024  # and no standard error may be above this
+MOMENT_GOAL = 0.08  # the standard error of an effect's mean and sd, in that sd
 HYPER_GOAL = 0.06
 # No run can rule out a state that it would have been in for this many iterations.
 UNSEEN_VISIT = 2.0
@@ -82,8 +86,20 @@ def _errors(batches: Floats) -> Floats:
 
 def shortfall(problem: Problem, rounds: Rounds, *, of_sds: bool = True) -> Floats:
     """How many times longer the walk must be for each column to meet the goals."""
-    ratios = monte_carlo_errors(problem, rounds).T / ERROR_GOALS
+    errors = monte_carlo_errors(problem, rounds)
+    ratios = errors.T / [_inclusion_goal(errors[0]), MOMENT_GOAL, MOMENT_GOAL]
     return ratios[:, : 2 + of_sds].max(axis=1) ** 2
+
+
+def _inclusion_goal(errors: Floats) -> float:
+    """The largest standard error at which, with the others in proportion, the risk is met.
+
+    It is 0.014 for three hundred equally doubtful columns.
+    """
+    shares = errors[errors > errors.max() / 3] / errors.max() if errors.any() else np.ones(1)
+    scores = np.linspace(2, 5, 61)
+    risks = 2 * ndtr(-scores[:, None] / shares).sum(axis=1)
+    return min(TOLERANCE / float(np.interp(-RISK, -risks, scores)), INCLUSION_GOAL)
 
 
 def hyper_shortfall(rounds: Rounds) -> float:

@@ -12,7 +12,9 @@ from pymc_sparsevb.selection.problem import Problem
 from pymc_sparsevb.selection.state import Schedule
 
 SPARE_MULTIPLICATIONS = 5e4
-LONG_SHOT_SHARE = 0.3  # of those, for adding any column, however unlikely
+# Any column, however unlikely, is tried with this share of those. But below this rate it needs them
+# all: one that is tried too seldom also leaves too seldom, once the others make room for it.
+LONG_SHOT_SHARE, LONG_SHOT_RATE = 0.3, 0.005
 MAX_EFFORT = 8
 MANY_LOOSE = 8
 PAIRS_PER_MEMBER = 4  # tries in an iteration, at the most
@@ -64,7 +66,9 @@ def make_schedule(
     attention = np.clip(np.maximum(6 * chance_in * chance_out, spare / size / 4), 0.12, 1.0)
     rates = np.zeros((4, len(singles)))
     rates[0] = attention * np.minimum(1.5 * chance_in / chance_out, 1)
-    rates[0] = np.clip(LONG_SHOT_SHARE * spare / problem.n_columns, rates[0], attention)
+    long_shot = spare / problem.n_columns
+    long_shot = min(long_shot, max(LONG_SHOT_SHARE * long_shot, LONG_SHOT_RATE))
+    rates[0] = np.clip(long_shot, rates[0], attention)
     rates[3] = attention * np.minimum(1.5 * chance_out / chance_in, 1)
     # A visit is also what redraws a loose column's effect.
     rates[3, loose[singles]] = np.maximum(attention, np.sqrt(chance_in))[loose[singles]]

@@ -39,8 +39,7 @@ MOST_PEAKS, MOST_BANS = 5, 6
 REPLACEABLE, TWIN_CORRELATION = 4.0, 0.95
 # A wide slab lets a column move the predictor by this many sds of the noise.
 WIDE_SLAB = 30.0
-# A model this far below the path's best, in log probability, isn't worth a climb.
-HOPELESS = 30.0
+HOPELESS, HOPELESS_PER_FLIP = 30.0, 3.0  # in log probability
 # A second path gives every unit this much more log odds. It keeps the larger models whose mass lies
 # in their number, or in columns that each need several others.
 LENIENCE, MOST_LENIENT_PEAKS = 2.0, 3
@@ -223,8 +222,15 @@ def _good_models(model: LinearModel) -> Iterator[Indices]:
         twins = np.abs(partial[column]) > TWIN_CORRELATION * lengths[column] * lengths
         banned = np.isin(model.units, model.units[twins | (everything == column)])
         rival = next(peaks(model, everything[~banned | (model.units < 0)]))
-        if rival.log_posterior > best.log_posterior - HOPELESS:
+        if has_hope(
+            best.log_posterior - rival.log_posterior, len(np.setxor1d(rival.kept, best.kept))
+        ):
             yield rival.kept
+
+
+def has_hope(deficit: float, n_flips: int) -> bool:
+    """Whether a model this far below the best, and this many flips from it, is worth a climb."""
+    return deficit < HOPELESS + HOPELESS_PER_FLIP * n_flips
 
 
 def _lenient(model: LinearModel) -> LinearModel:

@@ -18,6 +18,7 @@ from pymc_sparsevb.selection.modes.candidates import (
     Candidate,
     completions,
     find_candidates,
+    has_hope,
     scan_at,
 )
 from pymc_sparsevb.selection.modes.climbing import (
@@ -40,7 +41,8 @@ NEGLIGIBLE = 10.0  # a mode this far below the best, in log mass, is dropped
 class PosteriorMode:
     position: Position
     spreads: Floats  # roughly, the posterior sds of the scales' coordinates
-    log_mass: float  # of its model and those around it, up to a constant
+    height: float  # the log posterior probability of its model, up to a constant
+    log_mass: float  # the same with the models around it
     weights: Floats  # of sites that suit it
     shifts: Floats
     has_walls: bool  # whether its model separates the rows
@@ -54,8 +56,8 @@ class _Climbs:
     modes: list[PosteriorMode] = field(default_factory=list)
     passed: list[Position] = field(default_factory=list)
 
-    def climb(self, start: Position) -> None:
-        summit, earlier = fit_scales(self.problem, start), self.passed.copy()
+    def climb(self, summit: Summit) -> None:
+        earlier = self.passed.copy()
         for _ in range(MOST_MODEL_STEPS):
             if any(is_near(summit, each) for each in earlier):
                 return
@@ -94,10 +96,13 @@ class _Climbs:
             return list(find_candidates(here, rng))
         return []
 
-    def try_from(self, start: Position) -> None:
+    def try_from(self, start: Position, *, if_hopeful: bool = False) -> None:
         """A far start may be too ill-conditioned to fit, and the search can do without it."""
         with suppress(CollinearError):
-            self.climb(start)
+            summit, best = fit_scales(self.problem, start), self.modes[0]
+            flips = (start.included != best.position.included).sum()
+            if not if_hopeful or has_hope(best.height - summit.log_mass, flips):
+                self.climb(summit)
 
 
 def find_modes(problem: Problem, start: Position, rng: np.random.Generator) -> list[PosteriorMode]:
@@ -109,7 +114,7 @@ def climb_everywhere(
 ) -> list[PosteriorMode]:
     """Every mode that the search reaches, however low."""
     climbs, searched, tried = _Climbs(problem), None, set()
-    climbs.climb(start)
+    climbs.climb(fit_scales(problem, start))
     for round_ in range(MOST_ROUNDS):
         if climbs.modes[0] is searched:
             break
@@ -127,7 +132,10 @@ def climb_everywhere(
                 tried.add(key)
                 effects = np.where(best.included, best.effects, problem.slab_mean)
                 position = Position(candidate.included, effects, best.coordinates)
-                climbs.try_from(pushed(problem, position, FAR_PUSH * candidate.by_least_squares))
+                climbs.try_from(
+                    pushed(problem, position, FAR_PUSH * candidate.by_least_squares),
+                    if_hopeful=True,
+                )
     return climbs.modes
 
 
@@ -170,7 +178,9 @@ def _weigh(problem: Problem, summit: Summit) -> PosteriorMode:
     flips = here.flip_log_odds[problem.selectable & problem.leads]
     log_mass = float(summit.log_mass + np.logaddexp(0, np.minimum(flips, 0)).sum())
     weights, shifts = here.sites.weights, here.sites.shifts
-    return PosteriorMode(position, summit.spreads, log_mass, weights, shifts, walls is not None)
+    return PosteriorMode(
+        position, summit.spreads, summit.log_mass, log_mass, weights, shifts, walls is not None
+    )
 
 
 def _worth_keeping(modes: list[PosteriorMode]) -> list[PosteriorMode]:
