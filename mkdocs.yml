@@ -4,6 +4,7 @@ nav:
   - Choosing a fitter: index.md
   - Supported models: models.md
   - fit_mfvb: fit_mfvb.md
+  - The sampler: sampler.md
   - Checking against MCMC: checking.md
   - fit_bas: fit_bas.md
   - fit_im: fit_im.md

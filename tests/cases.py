@@ -134,7 +134,7 @@ def disagreements(name, pip, mean, sd):
 def locus(name):
     """A fine-mapping model, and its arrays with the design `Z` and the exact `pip`.
 
-    The data are those of susieR: Wang, Sarkar, Carbonetto and Stephens (2020), JRSS B 82, 1273-1300.
+    The data are susieR's: Wang, Sarkar, Carbonetto and Stephens (2020), JRSS B 82, 1273-1300.
     """
     if not (DATA / f"{name}.npz").exists():
         pytest.skip(f"no Python package ships this locus: put {name}.npz in $PYMC_SPARSEVB_DATA")

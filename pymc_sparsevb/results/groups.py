@@ -159,12 +159,11 @@ def sample_stats(
     masked = (problem.indicators >= 0) & ~problem.is_spike
     diverging = np.zeros(shape, bool)
     diverging[:, -1] = not converged
-    arrays = {"model_size": np.bincount(draws.draw[masked[draws.column]], minlength=prod(shape))}
-    arrays |= {"lp": draws.log_densities} if len(draws.log_densities) else {}
+    size = np.bincount(draws.draw[masked[draws.column]], minlength=prod(shape))
+    arrays: dict[str, Array] = {"model_size": size, "diverging": diverging}
+    if len(draws.log_densities):
+        arrays["lp"] = draws.log_densities
     return xr.Dataset(
-        {
-            name: (("chain", "draw"), array.reshape(shape))
-            for name, array in (arrays | {"diverging": diverging}).items()
-        },
+        {name: (("chain", "draw"), array.reshape(shape)) for name, array in arrays.items()},
         {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])},
     )

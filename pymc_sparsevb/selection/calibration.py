@@ -35,7 +35,7 @@ CAUTION = 2.5
 # A mode that matters needs this many arrivals. One that has had fewer in a walk this many times
 # the least length weighs less than it looked, and the errors and R-hat decide.
 ENOUGH_ARRIVALS, PATIENCE = 25, 16
-# Under heavy tails an effect's sd may never settle. Its goal lengthens the walk only this many times.
+# Under heavy tails an effect's sd may never settle, so its goal lengthens a walk only this much.
 SD_PATIENCE = 8
 # The chains' most unusual states are climbed at this round, and before a walk in a rugged posterior
 # stops. A new mode doubles the walk. If that is this many times too short, it begins again.
@@ -79,7 +79,7 @@ def calibrate(
     warm_up()
     length = max(first_length * (1 + team.rugged) // coarseness, n_records)
     rounds: Rounds = []
-    searches, wanted, complaint = 0, least, ""
+    searches, wanted, complaint = 0, float(least), ""
     try:
         while True:
             if len(rounds) == 2 * ROUNDS + 2:

@@ -23,7 +23,7 @@ HEAVY_MODE = 0.05
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """`r_hat` and `ess` are for each column's effect and then each scale. Unchecked ones are NaN."""
+    """`r_hat` and `ess` are for each column's effect and then each scale; NaN if unchecked."""
 
     r_hat: Floats
     ess: Floats

@@ -43,7 +43,7 @@ def cross(
     pooled: int,
     rng: np.random.Generator,
 ) -> int:
-    """Give each pair of modes its turn. `pooled` is the pool's size, and the new one is returned."""
+    """Give each pair of modes its turn. Takes the pool's size, and returns its new one."""
     members, included, scores = state.members, state.included, state.member_work[2]
     for pair in range(len(crossings.rates)):
         uniform, rates = rng.random(), crossings.rates[pair]

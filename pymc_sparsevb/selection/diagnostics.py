@@ -1,7 +1,7 @@
 """How well Markov chains have mixed: standard errors, split R-hat and effective sample sizes.
 
-The last two are the estimators of Vehtari, Gelman, Simpson, Carpenter and Buerkner (2021) without the
-ranks, which would say little about an effect that is zero in most draws. ArviZ gives the same
+The last two are the estimators of Vehtari, Gelman, Simpson, Carpenter and Buerkner (2021) without
+the ranks, which would say little about an effect that is zero in most draws. ArviZ gives the same
 numbers, but one variable at a time, which is too slow for a stopping rule.
 """
 

@@ -18,7 +18,7 @@ from pymc_sparsevb.selection.screening import (
     screened_steps,
 )
 
-# A mode is another reading of the data if a scale's coordinate is further than this from the optimum.
+# A mode is another reading of the data if a scale's coordinate is this far from the optimum's.
 OTHER_READING = 0.5
 
 

@@ -156,7 +156,7 @@ def predict(target: Target, state: State) -> None:
 
 @macro
 def _log_likelihoods(target: Target, predictor: Floats, slopes: Floats) -> tuple[float, float]:
-    """The exact one and that of the sites. Each row's slope of their difference goes to `slopes`."""
+    """The exact one and that of the sites. The rows' slopes of the misfit go to `slopes`."""
     total, of_sites, rows = 0.0, 0.0, target.rows
     for i in range(len(predictor)):
         eta = predictor[i]

@@ -47,7 +47,7 @@ def walk(
     `no_sites` is the target with flat sites, and `held` is room for moving the loose columns.
     """
     included, n_records = state.included, len(tally.ends) - 1
-    recorded = pooled = np.intp(0)  # a literal would have Numba compile the callees twice
+    recorded = pooled = 0 * n_records  # with a literal, Numba would compile the callees twice
     for j in range(len(included)):
         pooled += included[j] and target.pooled[j]
     misfit = members_misfit(target, state)

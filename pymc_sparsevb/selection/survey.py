@@ -72,7 +72,7 @@ def plan_survey(
 def estimate_inclusion(
     problem: Problem, survey: Survey, frequencies: Floats, rare_chances: Floats
 ) -> Floats:
-    """Every column's probability: by its unit's survey, or else the share of iterations it was in."""
+    """Every column's probability: by its unit's survey, or else by how often it was in."""
     estimates = frequencies.copy()
     estimates[survey.leads] = np.where(survey.rare_states, rare_chances, 1 - rare_chances)
     estimates = estimates[problem.lead_of]

@@ -139,7 +139,7 @@ class Team:
     @property
     def rugged(self) -> bool:
         """Whether a likely model has a likely rival that single flips seldom reach."""
-        return (mode_weights(self.modes) > RIVAL_WEIGHT).sum() > 1 or any(
+        return int((mode_weights(self.modes) > RIVAL_WEIGHT).sum()) > 1 or any(
             np.abs(log_odds).min() < 3 and not self.loose[list(jump)].any()
             for jump, log_odds in self.jumps.items()
         )
@@ -175,10 +175,8 @@ class Team:
         problem, loose = self.problem, self._find_loose()
         is_free = np.bincount(problem.lead_of, ~loose)[problem.lead_of] == 0
         kept = distinct_modes(self.modes, is_free)
-        self.modes, self.mode_sites = (
-            [each[k] for k in kept] for each in (self.modes, self.mode_sites)
-        )
-        self.weights = self.weights[kept]
+        self.modes, self.weights = [self.modes[k] for k in kept], self.weights[kept]
+        self.mode_sites = [self.mode_sites[k] for k in kept]
         self.crossings = plan_crossings(
             problem, self.modes, self.mode_sites, self.weights, self.effort, is_free
         )

@@ -13,6 +13,7 @@ from scipy.special import logsumexp, softmax
 
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.selection.covariance import log_determinant
+from pymc_sparsevb.selection.engine import Sites
 from pymc_sparsevb.selection.hyperpriors import Scale
 from pymc_sparsevb.selection.modes.candidates import scan_at
 from pymc_sparsevb.selection.modes.propagation import Propagated, has_walls, propagate
@@ -34,6 +35,10 @@ class Summit:
     spreads: Floats  # roughly, the posterior sds of the scales' coordinates
     log_mass: float  # of the model, with the scales integrated out
     propagated: Propagated | None  # if it separates the rows
+
+    @property
+    def sites(self) -> Sites | None:
+        return None if self.propagated is None else self.propagated.sites
 
 
 def fit_scales(problem: Problem, start: Position) -> Summit:
@@ -76,7 +81,7 @@ def neighbours(problem: Problem, summit: Summit) -> Iterator[Summit]:
         return
     # No Gaussian can say which flips keep the rows separated, so the likeliest few are fitted.
     leads = np.flatnonzero(problem.selectable & problem.leads)
-    log_odds = scan_at(problem, position, summit.propagated.sites).flip_log_odds[leads]
+    log_odds = scan_at(problem, position, summit.sites).flip_log_odds[leads]
     for lead in leads[np.argsort(-log_odds)[:FLIPS_AT_WALLS]]:
         included = position.included ^ (problem.lead_of == lead)
         yield fit_scales(problem, Position(included, problem.slab_mean, position.coordinates))

@@ -65,7 +65,7 @@ def distinct_modes(modes: list[PosteriorMode], is_free: Flags) -> list[int]:
 
 
 def distances_to(modes: list[PosteriorMode], included: Array, coordinates: Floats) -> Floats:
-    """In flips, for each row of flags, which may be sparse. A scale that is far off counts as a flip."""
+    """In flips, from each row of flags, which may be sparse. Far-off scales count as one flip."""
     models = np.array([mode.position.included for mode in modes])
     distances = included @ (1.0 - 2 * models.T) + models.sum(axis=1)
     for number, mode in enumerate(modes):

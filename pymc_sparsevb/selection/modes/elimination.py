@@ -66,7 +66,7 @@ def peaks(model: LinearModel, kept: Indices) -> Iterator[Peak]:
         n_gaining = int((gains > 0).sum())
         if is_rising and not n_gaining:
             evidence = (whitened @ whitened + log_determinant(root)) / 2
-            yield Peak(kept, evidence + log_odds[free].sum(), np.vecdot(root, root))
+            yield Peak(kept, float(evidence + log_odds[free].sum()), np.vecdot(root, root))
         if not len(order):
             return
         # With few rows to spare the order is mostly chance, so their number may only grow by half.

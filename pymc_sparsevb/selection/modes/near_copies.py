@@ -26,9 +26,9 @@ def near_copies(here: Scan) -> Indices:
     problem = here.problem
     outside = np.flatnonzero((here.pivots > 0) & problem.selectable & ~problem.is_spike)
     outside = outside[np.argsort(-here.flip_log_odds[outside])]
-    sketch = here.residual_columns(np.argsort(-here.sites.weights)[:SKETCH_ROWS])
-    sketch /= np.sqrt(np.vecdot(sketch, sketch) + 1e-300)[:, None]
-    sketch = sketch.astype(np.float32)[outside]
+    residuals = here.residual_columns(np.argsort(-here.sites.weights)[:SKETCH_ROWS])
+    residuals /= np.sqrt(np.vecdot(residuals, residuals) + 1e-300)[:, None]
+    sketch = residuals.astype(np.float32)[outside]
     n_probes = min(len(outside), MOST_CORRELATIONS // len(outside))
     found = [np.empty((0, 2), np.intp), *_most_correlated(sketch, n_probes)]
     if n_probes < len(outside):

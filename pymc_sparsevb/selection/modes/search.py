@@ -50,7 +50,7 @@ class PosteriorMode:
 
 @dataclass
 class _Climbs:
-    """The modes found so far, and every summit on the way to them, so that none is climbed twice."""
+    """The modes found so far, and the summits on the way, so that none is climbed twice."""
 
     problem: Problem
     modes: list[PosteriorMode] = field(default_factory=list)
@@ -92,7 +92,7 @@ class _Climbs:
             start = Position.of(problem, full, best.effects[full], best.coordinates)
             if (summit := fit_scales(problem, start)).propagated:
                 self.add(summit)
-            here = scan_at(problem, summit.position, summit.propagated and summit.propagated.sites)
+            here = scan_at(problem, summit.position, summit.sites)
             return list(find_candidates(here, rng))
         return []
 
@@ -170,11 +170,9 @@ def is_near(
 def _weigh(problem: Problem, summit: Summit) -> PosteriorMode:
     """The models around a summit add about log(1 + odds) for each flip."""
     position, walls = summit.position, summit.propagated
-    if walls is None:
-        here = scan_at(problem, position)
-    else:
+    if walls is not None:
         position = Position.of(problem, summit.subset.members, walls.mean, position.coordinates)
-        here = scan_at(problem, position, walls.sites)
+    here = scan_at(problem, position, summit.sites)
     flips = here.flip_log_odds[problem.selectable & problem.leads]
     log_mass = float(summit.log_mass + np.logaddexp(0, np.minimum(flips, 0)).sum())
     weights, shifts = here.sites.weights, here.sites.shifts
