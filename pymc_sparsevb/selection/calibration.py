@@ -96,9 +96,8 @@ def calibrate(
             may_stop, may_retune = len(rounds) >= ROUNDS and done >= wanted, len(rounds) % 4 == 2
             if not (may_stop or may_retune):
                 continue
-            shortfall = caution * estimates.shortfall(
-                problem, rounds, of_sds=done < SD_PATIENCE * least
-            )
+            of_sds = done < SD_PATIENCE * least
+            shortfall = estimates.shortfall(problem, rounds, caution, of_sds=of_sds)
             shortfall /= coarseness
             worst = max(shortfall.max(), estimates.hyper_shortfall(rounds) / coarseness)
             if may_stop and worst <= 1:

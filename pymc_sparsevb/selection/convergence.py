@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.special import ndtr, stdtrit
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.selection import estimates
@@ -84,6 +85,8 @@ def finish(
         estimates.monte_carlo_errors(problem, rounds),
         estimates.count_iterations(rounds),
     )
+    # The errors are estimates themselves, so three of them must cover what three known ones would.
+    errors *= stdtrit(max(len(rounds) * len(rounds[0]) - 1, 1), ndtr(3)) / 3
     stays = unseen_stays(teams[0].crossings, mode_weights(teams[0].modes), iterations)
     errors[0] = np.hypot(errors[0], stays * ~problem.is_spike)
     marginals = estimates.marginals(problem, rounds, teams[0].sites, scanned)

@@ -84,11 +84,17 @@ def _errors(batches: Floats) -> Floats:
     return batch_means_errors(batches) / units
 
 
-def shortfall(problem: Problem, rounds: Rounds, *, of_sds: bool = True) -> Floats:
-    """How many times longer the walk must be for each column to meet the goals."""
+def shortfall(
+    problem: Problem, rounds: Rounds, caution: float = 1.0, *, of_sds: bool = True
+) -> Floats:
+    """How many times longer the walk must be for each column to meet the goals.
+
+    With `caution`, the goals for single errors are those of a walk that many times as long.
+    """
     errors = monte_carlo_errors(problem, rounds)
-    ratios = errors.T / [_inclusion_goal(errors[0]), MOMENT_GOAL, MOMENT_GOAL]
-    return ratios[:, : 2 + of_sds].max(axis=1) ** 2
+    goals = np.array([INCLUSION_GOAL, MOMENT_GOAL, MOMENT_GOAL]) / np.sqrt(caution)
+    goals[0] = min(goals[0], _inclusion_goal(errors[0]))
+    return (errors.T / goals)[:, : 2 + of_sds].max(axis=1) ** 2
 
 
 def _inclusion_goal(errors: Floats) -> float:
@@ -99,7 +105,7 @@ def _inclusion_goal(errors: Floats) -> float:
     shares = errors[errors > errors.max() / 3] / errors.max() if errors.any() else np.ones(1)
     scores = np.linspace(2, 5, 61)
     risks = 2 * ndtr(-scores[:, None] / shares).sum(axis=1)
-    return min(TOLERANCE / float(np.interp(-RISK, -risks, scores)), INCLUSION_GOAL)
+    return TOLERANCE / float(np.interp(-RISK, -risks, scores))
 
 
 def hyper_shortfall(rounds: Rounds) -> float:

@@ -17,7 +17,7 @@ SPARE_MULTIPLICATIONS = 5e4
 LONG_SHOT_SHARE, LONG_SHOT_RATE = 0.3, 0.005
 MAX_EFFORT = 8
 MANY_LOOSE = 8
-PAIRS_PER_MEMBER = 4  # tries in an iteration, at the most
+PAIRS_PER_MEMBER, MOST_PAIRS = 4, 20  # limits on the tries in an iteration
 
 
 def match_sites(problem: Problem, row_moments: Floats) -> Sites:
@@ -84,13 +84,15 @@ def make_schedule(
 
     rates = np.hstack([rates, jump_rates.T])
     rates *= np.maximum.reduceat(effort[flips], starts) if len(flips) else 1.0
-    # A set of k columns that enter together has k^2 pairs that look promising from halfway.
+    # Pairs are remembered at their best, and many look good from states that are seldom seen.
     chances = estimates.mean(axis=0)[leads[:, len(singles) :]]
     states = np.array([1 - chances, chances])
     expected = np.einsum(
         "am,bm,abm->", states[:, 0], states[:, 1], rates[:, len(singles) :].reshape(2, 2, -1)
     )
-    rates[:, len(singles) :] *= min((PAIRS_PER_MEMBER * size + spare) / (expected + 1e-9), 1.0)
+    rates[:, len(singles) :] *= min(
+        (min(PAIRS_PER_MEMBER * size, MOST_PAIRS) + spare) / (expected + 1e-9), 1.0
+    )
     # A rate above 1 takes several turns, spread out so that one doesn't just undo the last.
     turns = np.ceil(rates.max(axis=0))
     order = np.concatenate([np.flatnonzero(turns > turn) for turn in range(MAX_EFFORT)])

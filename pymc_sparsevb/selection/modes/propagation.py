@@ -24,6 +24,7 @@ from pymc_sparsevb.selection.search import Subset
 # far from one with the second.
 SMOOTH_VARIANCE, WALL_VARIANCE = 0.25, 4.0
 HALF_A_DIMENSION = 0.5  # in leverage
+FEW_ROWS, FEW_SHARE = 15, 0.2  # so few are outliers, which hardly change the evidence
 REACH = 4.0  # in sds
 # All the sites move at once, so they must move only part of the way.
 MOST_STEPS, DAMPING, TOLERANCE = 60, 0.4, 0.01
@@ -54,7 +55,11 @@ def has_walls(problem: Problem, subset: Subset) -> bool:
         return bool(
             (is_spread & (np.abs(subset.mode.predictor) < REACH * np.sqrt(variances))).any()
         )
-    if (held := leverages[is_spread].sum()) < HALF_A_DIMENSION:
+    held, is_few = (
+        leverages[is_spread].sum(),
+        is_spread.sum() < min(FEW_ROWS, FEW_SHARE * len(variances)),
+    )
+    if held < HALF_A_DIMENSION or is_few:
         return False
     squares = columns[:, is_spread] ** 2 @ leverages[is_spread] / held
     return bool((squares * np.vecdot(subset.root, subset.root)).max() > WALL_VARIANCE / 2)
