@@ -24,7 +24,9 @@ def assert_matches(idata, truth, tolerance):
     assert_allclose((table["sd"] / sd)[likely], 1, atol=3 * tolerance)
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize(
+    "seed", [1, *(pytest.param(k, marks=pytest.mark.numerics) for k in (2, 3))]
+)
 @pytest.mark.parametrize("name", CASES)
 def test_agrees_with_the_references(name, seed):
     idata = svb.fit_mfvb(model=load_case(name).model(), random_seed=seed, progressbar=False)
@@ -155,6 +157,7 @@ def test_order_units_and_coding_do_not_matter(seed):
 @pytest.mark.parametrize(
     ("shape", "shift"), [((300, 10), 100), ((200, 300), 100), ((200, 300), 1e6)]
 )
+@pytest.mark.numerics
 def test_uncentred_columns_that_the_intercept_cannot_offset(shape, shift, seed):
     rng = np.random.default_rng(1)
     X = rng.standard_normal(shape)
@@ -164,6 +167,7 @@ def test_uncentred_columns_that_the_intercept_cannot_offset(shape, shift, seed):
     assert (fit(problem, random_seed=seed, draws=0)["selection"]["pip"][:2] > 0.99).all()
 
 
+@pytest.mark.numerics
 def test_the_stated_error_is_the_scatter_over_seeds():
     model = load_case("weak").model()
     fits = [svb.fit_mfvb(model=model, draws=0, random_seed=seed)["selection"] for seed in range(20)]

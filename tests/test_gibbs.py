@@ -27,6 +27,7 @@ from tests.test_running import interrupt_during
 
 
 @pytest.mark.parametrize("n_loose", [0, 3, 13])
+@pytest.mark.numerics
 def test_geweke_joint_distribution(n_loose):
     """Moving the effects, then redrawing y from them, must leave the prior invariant."""
     rng, size, p = np.random.default_rng(0), 30_000, 16
@@ -88,6 +89,7 @@ def rare_outcome(rng):
 
 
 @pytest.mark.parametrize("make", [*AWKWARD, rare_outcome])
+@pytest.mark.numerics
 def test_it_mixes_where_data_augmentation_does_not(make):
     problem = make(np.random.default_rng(0))
     idata = svb.sample_gibbs(model=make_model(**problem), random_seed=0)
@@ -96,6 +98,7 @@ def test_it_mixes_where_data_augmentation_does_not(make):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.numerics
 def test_agrees_with_the_references(name):
     draws = 4000 if name == "wide_separable" else 1000
     idata = svb.sample_gibbs(draws, model=load_case(name).model(), random_seed=1, progressbar=False)
@@ -105,6 +108,7 @@ def test_agrees_with_the_references(name):
     assert not disagreements(name, *summarise_draws(gamma, gamma * beta))
 
 
+@pytest.mark.numerics
 def test_the_probabilities_beat_the_draws_frequencies():
     problem = random_problem(4, 40, 7) | {"rho": 0.01}
     truth, model, errors = enumerate_posterior(**problem)[0], make_model(**problem), []

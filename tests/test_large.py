@@ -61,6 +61,7 @@ def test_lazy_columns_act_like_an_array(dtype, layout):
     ],
     ids=["probit", "shared probability", "unknown scales", "many faint columns"],
 )
+@pytest.mark.numerics
 def test_screening_agrees_with_the_exact_sampler(keywords, monkeypatch):
     X, y = genotypes(200, 2000)
     model, options = build(X, y, **keywords), {"random_seed": 0, "draws": 1500}

@@ -14,6 +14,7 @@ from examples import alzheimer
 from pymc_sparsevb.selection import covariance
 from pymc_sparsevb.selection.cavi import draw_effects, published_steps
 from pymc_sparsevb.selection.mean_field import mean_field_steps
+from pymc_sparsevb.selection.problem import Position
 from tests.cases import CASES, load_case, lsvt, paper_prior
 from tests.problems import ignore_progress, make_problem, random_problem
 
@@ -97,7 +98,7 @@ def full_covariance(q):
 def steps_of(method, problem):
     if method == "paper":
         return published_steps(problem)
-    return mean_field_steps(problem, np.empty(0), ignore_progress)
+    return mean_field_steps(problem, Position.empty(problem, np.empty(0)), ignore_progress)
 
 
 @pytest.mark.parametrize("shape", [(8, 4), (4, 7)], ids=["direct", "woodbury"])

@@ -130,6 +130,7 @@ def test_columns_that_matter_only_together(make, fitter):
         pytest.param(300, 2000, [1900, 7], 0.25, id="wide, a pair"),
     ],
 )
+@pytest.mark.numerics
 def test_a_set_among_many_columns(n, p, chosen, closeness):
     X, y = hide(np.random.default_rng(0), n, p, chosen, np.sqrt(200 / n), closeness)
     idata = svb.fit_mfvb(model=gaussian_model(X, y, 1 / p, 10), draws=0, random_seed=0)
@@ -192,6 +193,7 @@ def test_separating_pairs_in_raw_units():
     assert_allclose(pips(model), [*(wedges / wedges.sum()), 1], atol=0.04)
 
 
+@pytest.mark.numerics
 def test_a_minor_mode_is_weighed_before_stopping():
     model, data = locus("locus_flipped")
     fits = [svb.fit_mfvb(model=model, draws=0, random_seed=seed) for seed in range(3)]
@@ -242,6 +244,7 @@ def test_propagation_gives_the_evidence_of_a_separating_model():
     assert abs(summit.log_mass - exact) < 0.5 < 1 < abs(summit.subset.bound - exact)
 
 
+@pytest.mark.numerics
 def test_a_slice_of_the_random_study():
     """benchmarks/random_models.py runs all of it. These seeds have quick truths."""
     seeds = [1, 5, 7, 8, 12, 13, 19, 28, 105, 319, 355, 433, 613, 895, 931, 943]

@@ -77,8 +77,13 @@ def test_effects_need_no_draws(fitter, idata, keywords):
 
 
 def test_effects_of_a_selection_from_the_result(idata):
-    for part in (idata.sel(chain=0), idata.sel(feature=["dose"]), idata.sel(draw=slice(100, None))):
-        assert_allclose(svb.effects(part), svb.effects(idata), atol=0.08)
+    assert_allclose(svb.effects(idata.sel(feature=["dose"])), svb.effects(idata), atol=0.08)
+    for part in (idata.sel(chain=[0]), idata.sel(draw=slice(100, None))):
+        table, draws = svb.effects(part), part["posterior"]["effect"].values
+        assert_allclose(table["pip"], svb.effects(idata)["pip"], atol=0.08)
+        bounds = np.quantile(draws, [0.025, 0.975], axis=(0, 1))
+        assert_allclose(table[["lower", "upper"]][:4].T, bounds, atol=1e-12)
+    assert svb.effects(idata.sel(chain=0)).equals(svb.effects(idata.sel(chain=[0])))
 
 
 def test_effects_of_a_foreign_result_need_its_model(mcmc):

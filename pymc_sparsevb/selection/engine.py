@@ -20,10 +20,12 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from pymc_sparsevb.arrays import Floats, Indices
+from pymc_sparsevb.arrays import Floats, Indices, in_pieces
 from pymc_sparsevb.columns import at_rows, inner_products, squared_norms
 from pymc_sparsevb.selection.covariance import inverse_root
 from pymc_sparsevb.selection.problem import Problem
+
+COLUMNS_AT_ONCE = 4096  # keeps a temporary array small
 
 
 @dataclass(frozen=True)
@@ -173,7 +175,9 @@ class Scan:
     def residual_columns(self, rows: Indices) -> Floats:
         """Some rows of the weighted design, less its regression on the members; p by len(rows)."""
         columns = at_rows(self.problem.columns, rows)
-        columns -= self.projection.T @ (self.submodel.root.T @ columns[self.submodel.members])
+        loadings = self.submodel.root.T @ columns[self.submodel.members]
+        for some in in_pieces(np.arange(len(columns)), COLUMNS_AT_ONCE):
+            columns[some] -= self.projection.T[some] @ loadings
         return np.multiply(columns, np.sqrt(self.sites.weights[rows]), out=columns)
 
     def pair_terms(self, first: Indices, second: Indices, cross: Floats) -> tuple[Floats, Floats]:

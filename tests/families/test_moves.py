@@ -25,6 +25,7 @@ GRID, SPREAD = np.linspace(-6, 6, 1201), 0.4
 
 @pytest.mark.parametrize("loose", [[], [1, 4, 6, 8, 9]], ids=["members", "loose"])
 @pytest.mark.parametrize("family", [Probit, Logit, Gaussian, Poisson])
+@pytest.mark.numerics
 def test_the_joint_distribution(family, loose):
     """Moving everything, then redrawing y, must leave the prior invariant."""
     rng, size, rows = np.random.default_rng(0), 16_000, 4

@@ -13,6 +13,8 @@ from tests.random_models.generator import random_case
 from tests.random_models.plans import FAMILIES, random_plan
 from tests.random_models.truth import truth
 
+pytestmark = pytest.mark.numerics
+
 
 def by_prior_sampling(case, draws, rng):
     """Inclusion probabilities and their errors, from prior draws weighted by the likelihood."""

@@ -26,9 +26,7 @@ def near_copies(here: Scan) -> Indices:
     problem = here.problem
     outside = np.flatnonzero((here.pivots > 0) & problem.selectable & ~problem.is_spike)
     outside = outside[np.argsort(-here.flip_log_odds[outside])]
-    residuals = here.residual_columns(np.argsort(-here.sites.weights)[:SKETCH_ROWS])
-    residuals /= np.sqrt(np.vecdot(residuals, residuals) + 1e-300)[:, None]
-    sketch = residuals.astype(np.float32)[outside]
+    sketch = _sketch(here)[outside]
     n_probes = min(len(outside), MOST_CORRELATIONS // len(outside))
     found = [np.empty((0, 2), np.intp), *_most_correlated(sketch, n_probes)]
     if n_probes < len(outside):
@@ -44,6 +42,13 @@ def near_copies(here: Scan) -> Indices:
     scores = np.concatenate(log_odds)
     best = np.argsort(-scores)[:MOST_PAIRS]
     return pairs[best[scores[best] > LEAST_LOG_ODDS]].ravel()
+
+
+def _sketch(here: Scan) -> Array:
+    """Each column's residual on the weightiest rows, at length 1."""
+    residuals = here.residual_columns(np.argsort(-here.sites.weights)[:SKETCH_ROWS])
+    residuals /= np.sqrt(np.vecdot(residuals, residuals) + 1e-300)[:, None]
+    return residuals.astype(np.float32)
 
 
 def _most_correlated(sketch: Array, n_probes: int) -> Iterator[Indices]:
