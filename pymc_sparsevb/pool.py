@@ -1,6 +1,7 @@
 """Where tasks run: on threads, or wherever the user's `joblib.parallel_config` sends them."""
 
 import pickle
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,6 +12,9 @@ from typing import Any
 import cloudpickle
 import numpy as np
 from threadpoolctl import ThreadpoolController
+
+_LOCK = threading.Lock()
+_LIMITS: list[Any] = []  # one for each running fit; only the first holds the user's own setting
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,8 @@ class Pool:
         from joblib import Parallel, delayed
 
         # As bytes, or joblib would hand large arrays over read-only, and Numba compile again.
-        parallel = Parallel(self.cores, return_as="generator")
+        streams = _backend().supports_return_generator
+        parallel = Parallel(self.cores, return_as="generator" if streams else "list")
         return map(pickle.loads, parallel(delayed(_run_shipped)(*call) for call in calls))
 
 
@@ -51,10 +56,14 @@ def open_pool(cores: int) -> Iterator[Pool]:
         yield Pool(cores, threads.map)
 
 
-def _uses_processes() -> bool:
+def _backend() -> Any:
     from joblib.parallel import get_active_backend  # slow to import
 
-    return not getattr(get_active_backend(prefer="threads")[0], "supports_sharedmem", False)
+    return get_active_backend(prefer="threads")[0]
+
+
+def _uses_processes() -> bool:
+    return not getattr(_backend(), "supports_sharedmem", False)
 
 
 def _run_shipped(function: bytes, arguments: bytes) -> bytes:
@@ -62,9 +71,19 @@ def _run_shipped(function: bytes, arguments: bytes) -> bytes:
         return cloudpickle.dumps(pickle.loads(function)(*pickle.loads(arguments)))
 
 
-def _one_blas_thread() -> Any:
-    """That is faster at these sizes, and gives the same numbers for any `cores`."""
-    return _libraries().limit(limits=1, user_api="blas")
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """That is faster at these sizes, and gives the same numbers for any `cores`.
+
+    The limit is the whole process's, so of fits that overlap, the last to end lifts the first's.
+    """
+    with _LOCK:
+        _LIMITS.append(_libraries().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _LOCK:
+            _LIMITS.pop().restore_original_limits()
 
 
 @cache

@@ -119,3 +119,45 @@ def test_a_hyperparameter_must_be_replaceable_data():
         )
         with pytest.raises(ValueError, match="Declare it with floats"):
             svb.cross_validate({"sd": [[0.5]]})
+
+
+def repeated_noise(missing=()):
+    """Thirty subjects with three identical rows each, whose responses are coin flips."""
+    rng, subject = np.random.default_rng(1), np.arange(30).repeat(3)
+    y = np.where(np.isin(np.arange(90), missing), np.nan, rng.integers(2, size=30)[subject])
+    return make_model(rng.normal(size=(30, 20))[subject], y, 0.5, 2), subject
+
+
+def test_related_rows_are_held_out_together():
+    model, subject = repeated_noise()
+    options = {"model": model, "random_seed": 0}
+    assert svb.cross_validate(**options)["accuracy"][0] > 0.8
+    assert svb.cross_validate(groups=pd.Series(subject).map(str), **options)["accuracy"][0] < 0.75
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_groups_may_label_the_missing_rows_too():
+    model, subject = repeated_noise(missing=[0, 1, 50])
+    options = {"model": model, "method": "mean-field", "random_seed": 0}
+    observed = svb.cross_validate(groups=np.delete(subject, [0, 1, 50]), **options)
+    assert svb.cross_validate(groups=subject, **options).equals(observed)
+
+
+def test_grouped_folds_are_whole_and_even():
+    groups = np.repeat(np.arange(40), np.random.default_rng(0).integers(1, 9, 40))
+    folds = validation.grouped_folds(groups, 4, np.random.default_rng(0))
+    assert len(set(zip(groups, folds, strict=True))) == 40
+    assert np.ptp(np.bincount(folds)) <= 1
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [
+        ([0, 1], "2 labels, but the data have 90 rows"),
+        (np.arange(90) % 3, "only 3 distinct"),
+        ([*range(89), None], "no label for row 89"),
+    ],
+)
+def test_bad_groups(groups, message):
+    with pytest.raises(ValueError, match=message):
+        svb.cross_validate(groups=groups, model=repeated_noise()[0])

@@ -7,12 +7,15 @@ import threading
 import tracemalloc
 from contextlib import contextmanager
 
+import joblib
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import pymc_sparsevb as svb
 from pymc_sparsevb.compat import get_group
 from pymc_sparsevb.fitters import progress, run
+from pymc_sparsevb.pool import open_pool
 from pymc_sparsevb.selection import calibration, cavi, estimates, walker
 from pymc_sparsevb.selection.moves import walk
 from pymc_sparsevb.simulate import sparse_probit
@@ -173,3 +176,25 @@ for name in ("families", "possibilistic", "selection"):
 sys.exit(bool({"pymc", "pytensor", "arviz", "xarray"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_overlapping_fits_restore_the_blas_threads():
+    def threads():
+        return {lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas"}
+
+    with threadpool_limits(2):
+        first, second = open_pool(1), open_pool(1)
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert threads() == {1}
+        second.__exit__(None, None, None)
+        assert threads() == {2}
+
+
+@pytest.mark.filterwarnings("ignore:This process.*fork")
+def test_the_multiprocessing_backend_gives_the_same_numbers(model):
+    options = {"method": "mean-field", "model": model, "random_seed": 0, "cores": 2}
+    expected = svb.cross_validate(**options)
+    with joblib.parallel_config(backend="multiprocessing"):
+        assert svb.cross_validate(**options).equals(expected)

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+from numpy.typing import ArrayLike
 
+from pymc_sparsevb.arrays import Indices
 from pymc_sparsevb.errors import ConvergenceWarning, quoted
 from pymc_sparsevb.fitters.mfvb import Method, check_method
 from pymc_sparsevb.fitters.requirements import check_for_method
 from pymc_sparsevb.fitters.run import Seed, start_run, whole_number
-from pymc_sparsevb.reading.regression import read_regression
+from pymc_sparsevb.reading.regression import Regression, observed_rows, read_regression
 
 DEFAULT_DRAWS = 125
 SMALL_DESIGN = 300_000  # entries
@@ -26,6 +28,7 @@ def cross_validate(
     over: Mapping[str, Iterable[Any]] | None = None,
     folds: int = 5,
     *,
+    groups: ArrayLike | None = None,
     method: Method = "calibrated",
     diagonal: bool = False,
     model: pm.Model | None = None,
@@ -44,6 +47,9 @@ def cross_validate(
         the model is scored as it stands. The model is left unchanged.
     folds
         The number of folds. They are stratified by the response, and the same for every value.
+    groups
+        A label for each row, such as its subject. Rows with the same label are held out together,
+        in folds of about equal size that aren't stratified. Without it, related rows flatter a fit.
     method, diagonal
         As in ``fit_mfvb``.
     draws, chains
@@ -67,7 +73,7 @@ def cross_validate(
     if draws is None:
         draws = 0 if method == "paper" and chains is None else DEFAULT_DRAWS
     # Imported here so that importing the package doesn't load Numba.
-    from pymc_sparsevb.selection.validation import score_fold, stratified_folds
+    from pymc_sparsevb.selection.validation import grouped_folds, score_fold, stratified_folds
 
     with start_run(model, draws, chains, random_seed, progressbar, None, cores) as run:
         # Reading every point first refuses a bad value before any work is done.
@@ -77,7 +83,11 @@ def cross_validate(
         classes = regression.observations.ravel()
         if folds > len(classes):
             raise ValueError(f"folds is {folds}, but the data have only {len(classes)} rows.")
-        fold_of, n_draws = stratified_folds(classes, folds, run.rng), run.chains * run.draws
+        if groups is None:
+            fold_of = stratified_folds(classes, folds, run.rng)
+        else:
+            fold_of = grouped_folds(_number_groups(groups, regression, folds), folds, run.rng)
+        n_draws = run.chains * run.draws
 
         def tasks() -> Iterator[Any]:
             for point in grid:
@@ -127,3 +137,18 @@ def _grid(over: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
     if empty := [name for name, values in axes.items() if not values]:
         raise ValueError(f"over has no values to try for {quoted(empty)}.")
     return [dict(zip(axes, point, strict=True)) for point in product(*axes.values())]
+
+
+def _number_groups(groups: ArrayLike, regression: Regression, folds: int) -> Indices:
+    """For each observed row. Labels may also be given for the rows whose response is missing."""
+    labels, observed = np.ravel(groups), observed_rows(regression)
+    if len(labels) not in (len(observed), observed.sum()):
+        raise ValueError(
+            f"groups has {len(labels)} labels, but the data have {len(observed)} rows."
+        )
+    numbers, distinct = pd.factorize(labels[observed] if len(labels) == len(observed) else labels)
+    if (numbers < 0).any():
+        raise ValueError(f"groups has no label for row {numbers.argmin()}. Give every row one.")
+    if len(distinct) < folds:
+        raise ValueError(f"folds is {folds}, but groups has only {len(distinct)} distinct labels.")
+    return numbers

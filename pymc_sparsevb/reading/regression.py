@@ -8,18 +8,19 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.traversal import ancestors
 
-from pymc_sparsevb.arrays import Array, Floats, Indices
+from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
 from pymc_sparsevb.columns import squared_norms
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.reading.conditional import Conditional, check_against_graph, read_conditional
 from pymc_sparsevb.reading.data import replace_data
 from pymc_sparsevb.reading.design import Design
-from pymc_sparsevb.reading.evaluate import Values
+from pymc_sparsevb.reading.evaluate import Values, evaluate
 from pymc_sparsevb.reading.forms import ABSENT
 from pymc_sparsevb.reading.graph import ModelGraph, read_graph
 from pymc_sparsevb.reading.hyperparameters import RateVariable, ScaleVariable, find_hyperparameters
 from pymc_sparsevb.reading.interpret import known
 from pymc_sparsevb.reading.labels import Label, label_coefficients
+from pymc_sparsevb.reading.mixtures import put_slabs_first
 from pymc_sparsevb.reading.priors import Priors, read_priors
 from pymc_sparsevb.reading.response import check_counts, read_response
 from pymc_sparsevb.selection.hyperpriors import Pool, Scale
@@ -54,6 +55,7 @@ class Regression:
     scales: dict[ScaleVariable, Powers]
     rates: list[RateVariable]
     sources: Indices  # each indicator's entry among those of `rates`, or ABSENT
+    inverted: Flags  # the coefficients whose slab is the one that an indicator of 0 picks
 
 
 def read_regression(
@@ -104,6 +106,7 @@ def _read(model: pm.Model, data: Mapping[str, Any] | None, layout_only: bool) ->
         scales=tuple(_make_scale(scale, each, base.design) for scale, each in powers.items()),
         pool=_make_pool(rates, sources, problem),
     )
+    problem, swapped = put_slabs_first(problem)
     observations = base.observations.astype(graph.response.type.dtype)
     return Regression(
         problem,
@@ -116,7 +119,18 @@ def _read(model: pm.Model, data: Mapping[str, Any] | None, layout_only: bool) ->
         powers,
         rates,
         sources,
+        swapped[: len(labels)],
     )
+
+
+def observed_rows(regression: Regression) -> Flags:
+    """Which of all the rows have a response. PyMC picks their means out with this mask."""
+    graph = regression.graph
+    if not graph.has_missing:
+        return np.ones(regression.observations.size, bool)
+    name = graph.response_name.removesuffix("_observed")
+    marks = {graph.derived[f"{name}_unobserved"]: 0, graph.response: 1}
+    return np.ravel(evaluate([graph.derived[name]], marks)[0]) == 1
 
 
 def at_references(scales: list[ScaleVariable], rates: list[RateVariable]) -> Values:

@@ -108,7 +108,13 @@ def in_order(posterior: xr.Dataset, dim: Hashable, labels: Sequence[object]) -> 
 def inclusion_draws(layout: xr.Dataset, posterior: xr.Dataset, columns: Flags | slice) -> Flags:
     """Whether each column is in; one row for each draw of each chain."""
     posterior, layout = _aligned(layout, posterior), layout.isel(coefficient=columns)
-    return (_collect(layout, posterior, "indicator") != 0) & (layout["scale"].to_numpy() != 0)
+    is_one = (_collect(layout, posterior, "indicator") != 0) & (layout["scale"].to_numpy() != 0)
+    return is_one != _inverted(layout)
+
+
+def _inverted(layout: xr.Dataset) -> Flags:
+    """Where a mixture's indicator picks the slab with a 0."""
+    return np.asarray(layout.get("inverted", 0)) != 0
 
 
 def _aligned(layout: xr.Dataset, posterior: xr.Dataset) -> xr.Dataset:
@@ -133,8 +139,10 @@ def effect_draws(
     posterior = _aligned(layout, posterior)
     included, layout = inclusion_draws(layout, posterior, columns), layout.isel(coefficient=columns)
 
+    is_one = included != _inverted(layout)
+
     def now(name: str) -> Floats:
-        return np.where(included, layout[name], layout.get(f"spike_{name}", 0.0))
+        return np.where(is_one, layout[name], layout.get(f"spike_{name}", 0.0))
 
     slabs = _collect(layout, posterior, "slab")
     for factor in [layout.sel(factor=name) for name in layout.get("factor", [])]:
@@ -145,7 +153,7 @@ def effect_draws(
         coordinate = (
             np.log(value / reference) if factor["factor_is_positive"] else value - reference
         )
-        slabs = slabs * np.exp(np.where(included, *factor["factor_power"].to_numpy()) * coordinate)
+        slabs = slabs * np.exp(np.where(is_one, *factor["factor_power"].to_numpy()) * coordinate)
     return included, now("shift") + now("scale") * slabs
 
 

@@ -92,6 +92,8 @@ def layout_dataset(regression: Regression, summary: Mapping[str, Array]) -> xr.D
     }
     if len(design.spiked):
         arrays |= {"spike_scale": design.scale[1], "spike_shift": design.shift[1]}
+    if regression.inverted.any():
+        arrays["inverted"] = regression.inverted.astype(np.int8)
     sizes = {variable.name: prod(variable.shape) for variable in priors.indicators + priors.slabs}
     dataset = coefficient_dataset(regression, arrays)
     # A non-centred effect also holds the hyperparameters that multiply it.
@@ -121,7 +123,7 @@ def selection_dataset(
     """`errors` holds the Monte Carlo errors of the probabilities and, in sds, of the moments."""
     count, spiked = len(regression.labels), regression.design.spiked
     inclusion, mean, within = (array[:count] for array in vars(marginals).values())
-    # Where its indicator is 0, an effect is in its spike or is zero.
+    # Outside its slab, an effect is in its spike or is zero.
     spike_mean, spike_variance = np.zeros((2, count))
     spike_mean[spiked] = marginals.mean_if_included[count:]
     spike_variance[spiked] = marginals.variance_if_included[count:]

@@ -70,8 +70,8 @@ def _variables(
     design, priors = regression.design, regression.priors
     coordinates = effects.scales
     # A spike is a column of its own in the problem, and the same coefficient here.
-    state = (effects.column >= len(design.slab)).astype(np.intp)
-    column = np.append(np.arange(len(design.slab)), design.spiked)[effects.column]
+    column = effects.fold_spikes(regression.problem).column
+    state = (regression.problem.is_spike[effects.column] != regression.inverted[column]) * 1
 
     indicators = np.zeros((size, len(priors.probability)), np.int64)
     switched_on = (design.indicator[column] != ABSENT) & (state == 0)

@@ -53,7 +53,7 @@ class Scale:
         return self.grid[self.log_density > self.log_density.max() - 1e6][[0, -1]]
 
     def log_conditional(
-        self, coordinate: float, powers: Floats, counts: Floats, squares: Floats
+        self, coordinate: float, powers: Floats, counts: Array, squares: Array
     ) -> Floats:
         """On the grid, the log density given some classes of Normal observations.
 

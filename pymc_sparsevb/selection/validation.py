@@ -47,6 +47,17 @@ def stratified_folds(classes: Array, n_folds: int, rng: np.random.Generator) -> 
     return folds
 
 
+def grouped_folds(groups: Indices, n_folds: int, rng: np.random.Generator) -> Indices:
+    """Each row's fold, with each group in one. Largest first, a group joins the smallest fold."""
+    sizes = np.bincount(groups)
+    shuffled = rng.permutation(len(sizes))
+    folds, totals = np.empty(len(sizes), np.intp), np.zeros(n_folds)
+    for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
+        folds[group] = totals.argmin()
+        totals[folds[group]] += sizes[group]
+    return folds[groups]
+
+
 def score_fold(
     problem: Problem,
     held_out: Array,

@@ -277,3 +277,15 @@ def test_refusals(pieces, message):
 def test_bad_keywords(keywords, message):
     with pytest.raises(ValueError, match=message):
         fit(X, Y, N, **keywords)
+
+
+def test_bic_is_the_same_however_trials_are_grouped():
+    dose, trials, deaths = np.arange(4.0), np.array([20, 25, 18, 22]), np.array([7, 11, 9, 14])
+    single = np.concatenate([np.arange(n) < k for n, k in zip(trials, deaths, strict=True)])
+    found = []
+    for x, n, observed in [(dose, trials, deaths), (dose.repeat(trials), 1, single * 1)]:
+        with pm.Model():
+            slope = pm.Bernoulli("gamma", 0.5) * pm.Flat("beta")
+            pm.Binomial("y", n, logit_p=pm.Flat("alpha") + x * slope, observed=observed)
+            found.append(svb.effects(svb.fit_bas(evidence="bic", draws=0))["pip"].iloc[0])
+    assert 0.1 < found[0] == pytest.approx(found[1], abs=1e-6)

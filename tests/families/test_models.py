@@ -250,3 +250,28 @@ def test_pm_samples_result_is_read_and_compared(tmp_path):
         )
         assert svb.top_models(mcmc, 1)["variables"][0] == svb.top_models(ours, 1)["variables"][0]
     assert svb.compare({"ours": ours, "pymc": mcmc}).disagreements.empty
+
+
+@pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.parametrize("shared", [True, False])
+def test_the_slab_is_the_wider_normal_however_it_is_coded(centred, shared):
+    rng = np.random.default_rng(0)
+    design = rng.normal(size=(60, 5))
+    response, fits = rng.normal(design @ [1.5, 0.35, 0, 0, 0]), []
+    for is_inverted in (False, True):
+        with pm.Model() as model:
+            order = slice(None, None, -1 if is_inverted else 1)
+            rho = pm.Beta("rho", *[1, 3][order]) if shared else [0.25, 0.75][is_inverted]
+            gamma = pm.Bernoulli("gamma", rho, shape=5)
+            sd = pm.math.switch(gamma, *[pm.HalfNormal("tau", 2), 0.02][order])
+            beta = pm.Normal("beta", 0, sd) if centred else sd * pm.Normal("beta", shape=5)
+            pm.Normal("y", design @ pm.Deterministic("effect", beta), 1, observed=response)
+            fits.append(svb.fit_mfvb(draws=3000, random_seed=0))
+    usual, inverted = map(svb.effects, fits)
+    assert inverted.to_numpy() == pytest.approx(usual.to_numpy(), abs=0.05)
+    posterior = fits[1]["posterior"]
+    assert 1 - posterior["gamma"].values.mean((0, 1)) == pytest.approx(usual["pip"], abs=0.04)
+    assert posterior["effect"].values.mean((0, 1)) == pytest.approx(usual["mean"], abs=0.02)
+    assert svb.top_models(fits[1])["variables"][0] == svb.top_models(fits[0])["variables"][0]
+    predicted = svb.predict(fits[1], model=model)["mean"].values
+    assert predicted == pytest.approx(design @ inverted["mean"].to_numpy())
