@@ -12,6 +12,8 @@ import pymc_sparsevb as svb
 from pymc_sparsevb.selection.averaging.tree import Tree
 from tests.averaging.brute import all_models, average, data, fit, g_prior, pips
 
+pytestmark = pytest.mark.numerics
+
 
 @pytest.mark.parametrize("chances", [[0.5], [0.025], [0.975], [0.025, 0.975, 0.6]])
 def test_the_tree_gives_each_model_once(chances):

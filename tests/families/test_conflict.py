@@ -10,6 +10,8 @@ from scipy.special import softmax
 
 import pymc_sparsevb as svb
 
+pytestmark = pytest.mark.numerics
+
 SIGMAS = np.geomspace(0.1, 3000, 1500)
 
 
