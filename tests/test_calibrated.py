@@ -119,6 +119,7 @@ def test_awkward_posteriors_match_enumeration(make):
 
 
 @pytest.mark.parametrize("loose", [[], [0, 3], range(6)], ids=["none", "some", "all"])
+@pytest.mark.numerics
 def test_a_long_walk_is_exact_whichever_columns_are_loose(loose, monkeypatch):
     monkeypatch.setattr(tuning, "find_loose", lambda *_: np.isin(np.arange(6), loose))
     problem = random_problem(0, 20, 6)
@@ -132,6 +133,7 @@ def test_many_loose_columns_move_together_exactly(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.numerics
 def test_order_units_and_coding_do_not_matter(seed):
     rng = np.random.default_rng(seed)
     problem = random_problem(seed, 80, 30)

@@ -128,6 +128,7 @@ def repeated_noise(missing=()):
     return make_model(rng.normal(size=(30, 20))[subject], y, 0.5, 2), subject
 
 
+@pytest.mark.numerics
 def test_related_rows_are_held_out_together():
     model, subject = repeated_noise()
     options = {"model": model, "random_seed": 0}

@@ -51,6 +51,7 @@ def test_the_lsvt_example(path, tmp_path):
     assert disagreeing["fit_mfvb"] == 0 < disagreeing["mean-field"]
 
 
+@pytest.mark.numerics
 def test_the_simulation_study(tmp_path):
     scores = simulation_study.main(2, tmp_path / "figure.png", scenarios=[(200, 100)], jobs=1)
     assert list(scores["method"]) == ["paper", "default", "sample_gibbs"] * 2
@@ -58,6 +59,7 @@ def test_the_simulation_study(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.numerics
 def test_the_possibilistic_examples(capsys, tmp_path):
     possibilistic.main(None, tmp_path / "figure.png", draws=100)
     printed = capsys.readouterr().out
@@ -65,6 +67,7 @@ def test_the_possibilistic_examples(capsys, tmp_path):
     assert printed.count("possibility_of_zero") == 10
 
 
+@pytest.mark.numerics
 def test_the_validity_study(tmp_path):
     contours, rates = validity.main(2, tmp_path / "figure.png", jobs=1, quick=200)
     assert all(((values > 0) & (values <= 1)).all() for values in contours.values())

@@ -144,6 +144,7 @@ def assert_better_and_rising(ours, published):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.numerics
 def test_the_bound_beats_the_published_one_on_the_references(name):
     model = load_case(name).model()
     fits = (

@@ -116,6 +116,7 @@ def a_total_or_its_parts(rng):
         a_total_or_its_parts,
     ],
 )
+@pytest.mark.numerics
 def test_columns_that_matter_only_together(make, fitter):
     case = make(np.random.default_rng(0))
     assert_allclose(pips(gaussian_model(**case), fitter), exact_pips(**case), atol=0.04)
@@ -161,6 +162,7 @@ def test_model_averaging_finds_a_set_under_a_g_prior():
 
 
 @FITTERS
+@pytest.mark.numerics
 def test_chains_that_cannot_cross_say_so(fitter, monkeypatch):
     def closed(*arguments):
         crossings = plan(*arguments)

@@ -82,6 +82,7 @@ def test_pima(link, sizes):
     )
 
 
+@pytest.mark.numerics
 def test_growth():
     if not (DATA / "datafls.csv").exists():
         pytest.skip("no package ships the growth data: put datafls.csv in $PYMC_SPARSEVB_DATA")

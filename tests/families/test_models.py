@@ -48,6 +48,7 @@ def alzheimer():
 
 
 @pytest.mark.parametrize("build", [meats, alzheimer])
+@pytest.mark.numerics
 def test_the_default_agrees_with_a_long_exact_run(build):
     model, design = build()
     ours = svb.effects(svb.fit_mfvb(model=model, random_seed=0)).drop("alpha")
