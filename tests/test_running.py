@@ -10,12 +10,12 @@ from contextlib import contextmanager
 import joblib
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_limits
 
 import pymc_sparsevb as svb
 from pymc_sparsevb.compat import get_group
 from pymc_sparsevb.fitters import progress, run
-from pymc_sparsevb.pool import open_pool
+from pymc_sparsevb.pool import _libraries, open_pool
 from pymc_sparsevb.selection import calibration, cavi, estimates, walker
 from pymc_sparsevb.selection.moves import walk
 from pymc_sparsevb.simulate import sparse_probit
@@ -180,7 +180,7 @@ sys.exit(bool({"pymc", "pytensor", "arviz", "xarray"} & set(sys.modules)))
 
 def test_overlapping_fits_restore_the_blas_threads():
     def threads():
-        return {lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas"}
+        return {lib["num_threads"] for lib in _libraries().info() if lib["user_api"] == "blas"}
 
     with threadpool_limits(2):
         first, second = open_pool(1), open_pool(1)
