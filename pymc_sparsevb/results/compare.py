@@ -195,7 +195,7 @@ def _statistics(idata: Result, model: pm.Model | None, like: xr.Dataset | None) 
 def _chain_errors(selection: xr.Dataset, posterior: xr.Dataset) -> dict[str, np.ndarray]:
     included, effects = effect_draws(selection, posterior)
     size, squares = count_draws(posterior), (effects - effects.mean(axis=0)) ** 2
-    # ArviZ takes a millisecond a column, so the rarest columns borrow the others' worst mixing.
+    # The rarest columns move too seldom to measure, so they borrow the others' worst mixing.
     measured = selection["pip"].to_numpy() > 0.02
     # So does an indicator that flips too seldom to show how well it mixes.
     seldom_flips = np.count_nonzero(np.diff(included, axis=0), axis=0) < 10

@@ -18,7 +18,7 @@ from pymc_sparsevb.selection.walker import Stretch, advance, scan_position
 
 TARGET_ACCEPTANCE = 0.7
 CHEAP_SCAN = 8e5  # multiplications
-RIVAL_WEIGHT = 0.01  # a mode or a swap with this share of the posterior matters
+RIVAL_WEIGHT = 0.01  # a mode with this share of the posterior matters
 
 
 @contextmanager
