@@ -14,7 +14,7 @@ import numpy as np
 from pymc_sparsevb.selection import estimates
 from pymc_sparsevb.selection.convergence import Diagnostics, WalkFit, diagnose, finish
 from pymc_sparsevb.selection.estimates import Rounds
-from pymc_sparsevb.selection.modes.crossings import distances_to
+from pymc_sparsevb.selection.modes.crossings import distances_of, distances_to
 from pymc_sparsevb.selection.modes.search import PosteriorMode, add_modes, mode_weights
 from pymc_sparsevb.selection.problem import Problem, Report
 from pymc_sparsevb.selection.team import Team, stop_flag
@@ -147,10 +147,7 @@ def search_from_records(team: Team, rounds: Rounds, is_stuck: bool) -> bool:
         return False
     team.learn(found)
     found = team.modes
-    positions = [mode.position for mode in found]
-    included = np.array([position.included for position in positions])
-    coordinates = np.array([position.coordinates for position in positions])
-    is_far = distances_to(known, included, coordinates).min(axis=1) > FAR_MODE
+    is_far = distances_of(known, [mode.position for mode in found]).min(axis=1) > FAR_MODE
     return is_stuck or bool((is_far & (mode_weights(found) > FAINT_MODE)).any())
 
 

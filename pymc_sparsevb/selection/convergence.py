@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
-from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.selection import estimates
 from pymc_sparsevb.selection.copies import average_copies
 from pymc_sparsevb.selection.diagnostics import mixing
@@ -63,16 +63,22 @@ def diagnose(team: Team, rounds: Rounds, length: int) -> Diagnostics:
     checked = np.flatnonzero((inclusion > LEAST_CHECKED_PIP) & ~problem.is_spike)
     effects = records.fold_spikes(problem).as_matrix(len(records.scales), problem.n_columns)
     values = np.hstack([effects[:, checked].toarray(), records.scales])
-    table = np.full((2, problem.n_columns + len(problem.scales)), np.nan)
-    places = np.append(checked, problem.n_columns + np.arange(len(problem.scales)))
-    table[:, places] = mixing(values.reshape(chains, len(values) // chains, len(places)))
+    found = mixing(values.reshape(chains, len(values) // chains, values.shape[1]))
+    r_hat, ess = among_all_columns(problem, checked, found)
 
     (shares, arrivals), weights = count_visits(problem, modes, records, chains), mode_weights(modes)
     rivals = np.maximum(shares, weights) > RIVAL_WEIGHT
     rivals[shares.argmax()] = False
     missed = (weights > HEAVY_MODE) & (shares == 0) & (np.arange(len(modes)) >= chains)
     fewest = float(arrivals[rivals].min()) if rivals.any() else np.inf
-    return Diagnostics(table[0], table[1], len(modes), fewest, bool(missed.any()))
+    return Diagnostics(r_hat, ess, len(modes), fewest, bool(missed.any()))
+
+
+def among_all_columns(problem: Problem, columns: Indices, rows: Floats) -> Floats:
+    """Rows of figures for some columns and then the scales, with NaN for every other column."""
+    table = np.full((len(rows), problem.n_columns + len(problem.scales)), np.nan)
+    table[:, np.append(columns, problem.n_columns + np.arange(len(problem.scales)))] = rows
+    return table
 
 
 def finish(

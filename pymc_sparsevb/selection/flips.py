@@ -19,6 +19,7 @@ from pymc_sparsevb.selection.hamiltonian import members_misfit, predict
 from pymc_sparsevb.selection.members import (
     SPARE,
     admit,
+    copy_effects,
     copy_members,
     dismiss,
     log_likelihood,
@@ -87,7 +88,7 @@ def _has_room(state: State, flips: Indices) -> bool:
     return state.members.size[0] + len(flips) + SPARE <= len(state.members.indices)
 
 
-@helper
+@inlined
 def _propose(
     target: Target, state: State, flips: Indices, loose: Flags, rng: np.random.Generator
 ) -> float:
@@ -125,11 +126,16 @@ def _propose(
 
 @macro
 def _undo(target: Target, state: State, flips: Indices, loose: Flags) -> None:
+    member_left = False  # an entry only borders the root, and leaves the rest of it as it was
     for j in flips:
+        member_left |= state.included[j] and not loose[j]
         if loose[j]:
             _add_to_base(target, state, j, state.effects[j] * (2 * state.included[j] - 1))
             state.effects[j] *= state.included[j]
-    copy_members(state.accepted, state.members)
+    if member_left:
+        copy_members(state.accepted, state.members)
+    else:
+        copy_effects(state.accepted, state.members)
 
 
 @helper
@@ -189,10 +195,10 @@ def move_loose(
     proposed = members_misfit(target, state)
     if rng.random() < math.exp(proposed - misfit):
         state.included[column], state.effects[column] = included, new
-        copy_members(state.members, state.accepted)
+        copy_effects(state.members, state.accepted)
         return proposed
     _add_to_base(target, state, column, old - new)
-    copy_members(state.accepted, state.members)
+    copy_effects(state.accepted, state.members)
     return misfit
 
 

@@ -13,7 +13,7 @@ from pymc_sparsevb.compiled import helper, inlined, macro
 from pymc_sparsevb.selection.members import (
     add_members,
     colour,
-    copy_members,
+    copy_effects,
     log_likelihood,
     project,
     read_spline,
@@ -61,7 +61,7 @@ def hamiltonian(
         if target.is_exact:
             for position in range(count):
                 members.effects[position] = members.mean[position] + velocity[position]
-            copy_members(members, state.accepted)
+            copy_effects(members, state.accepted)
             return 0.0, first_log_likelihood
         project(target.columns, members, residual, force)
         duration = angle if 0 < leap < leaps else angle / 2
@@ -81,9 +81,9 @@ def hamiltonian(
     state.acceptance[0] += min(probability, 1.0) if probability > 0 else 0.0
     state.acceptance[1] += 1
     if rng.random() < probability:
-        copy_members(members, state.accepted)
+        copy_effects(members, state.accepted)
         return misfit, first_log_likelihood
-    copy_members(state.accepted, members)
+    copy_effects(state.accepted, members)
     return start, first_log_likelihood
 
 
@@ -100,7 +100,7 @@ def hold_loose(target: Target, state: State, held: State, schedule: Schedule) ->
     members.size[0] = count
     if count < schedule.many_loose:
         return False
-    copy_members(members, held.accepted)
+    copy_effects(members, held.accepted)
     predict(target, state)
     predictor = state.row_work[0]
     for i in range(len(predictor)):
@@ -129,7 +129,7 @@ def release_loose(target: Target, state: State, held: State) -> None:
     colour(members, work[1], work[0])
     for position in range(members.size[0]):
         members.mean[position] -= work[0, position]
-    copy_members(members, state.accepted)
+    copy_effects(members, state.accepted)
 
 
 @inlined

@@ -13,7 +13,7 @@ from pymc_sparsevb.selection.engine import Scan
 
 # For an increasing pair of leads, the best log odds seen for flipping both units, from each
 # of the four states 2 * gamma[first] + gamma[second].
-Jumps = dict[tuple[int, ...], Floats]
+Jumps = dict[tuple[int, int], Floats]
 
 WORST_LOG_ODDS = -5.0
 MAX_PAIRS, MAX_UNIT_PAIRS = 400, 100

@@ -215,10 +215,13 @@ def whiten(members: Members, vector: Floats, out: Floats) -> float:
     count, root, length = members.size[0], members.root, 0.0
     for k in range(count):
         out[k] = vector[k] * root[0, k] if len(root) == 1 else 0.0
-    for position in range(count if len(root) > 1 else 0):
-        weight = vector[position]
+    # Two rows at a time halve the passes over `out`. An odd one at the end is paired with itself.
+    for first in range(0, count if len(root) > 1 else 0, 2):
+        second = min(first + 1, count - 1)
+        a, b = root[first], root[second]
+        u, v = vector[first], vector[second] * (second > first)
         for k in range(count):
-            out[k] += weight * root[position, k]
+            out[k] += u * a[k] + v * b[k]
     for k in range(count):
         length += out[k] * out[k]
     return length
@@ -239,12 +242,19 @@ def colour(members: Members, vector: Floats, out: Floats) -> None:
 
 
 @inlined
-def copy_members(source: Members, destination: Members) -> None:
+def copy_effects(source: Members, destination: Members) -> None:
+    """All but the root, for members whose roots agree as far as the source's goes."""
     count = destination.size[0] = source.size[0]
     for position in range(count):
         destination.indices[position] = source.indices[position]
         destination.effects[position] = source.effects[position]
         destination.mean[position] = source.mean[position]
+
+
+@inlined
+def copy_members(source: Members, destination: Members) -> None:
+    copy_effects(source, destination)
+    count = source.size[0]
     for position in range(min(count, len(source.root))):
         for k in range(count):
             destination.root[position, k] = source.root[position, k]

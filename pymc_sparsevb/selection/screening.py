@@ -20,7 +20,7 @@ from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.columns import Columns
 from pymc_sparsevb.selection.calibration import calibrate
 from pymc_sparsevb.selection.cavi import Optimum, Shortlist
-from pymc_sparsevb.selection.convergence import WalkFit
+from pymc_sparsevb.selection.convergence import WalkFit, among_all_columns
 from pymc_sparsevb.selection.copies import average_copies
 from pymc_sparsevb.selection.engine import Scan, sites_at
 from pymc_sparsevb.selection.estimates import with_unseen_visit
@@ -130,15 +130,15 @@ def calibrate_screened(
     errors[0] = with_unseen_visit(problem, errors[0], fit.iterations)
     errors[:, chosen[sure]] = fit.errors[:, sure]
     marginals, errors = average_copies(problem, Marginals(*table), errors)
-    mixing = np.full((2, problem.n_columns + len(problem.scales)), np.nan)
-    places = np.append(chosen, problem.n_columns + np.arange(len(problem.scales)))
-    mixing[:, places] = fit.diagnostics.r_hat, fit.diagnostics.ess
+    r_hat, ess = among_all_columns(
+        problem, chosen, np.array([fit.diagnostics.r_hat, fit.diagnostics.ess])
+    )
     return replace(
         fit,
         marginals=marginals,
         draws=replace(fit.draws, column=chosen[fit.draws.column]),
         errors=errors,
-        diagnostics=replace(fit.diagnostics, r_hat=mixing[0], ess=mixing[1]),
+        diagnostics=replace(fit.diagnostics, r_hat=r_hat, ess=ess),
         moves=[*fit.moves, f"a shortlist of {len(chosen)} columns"],
         complaint=fit.complaint or ("" if sound else "Its shortlist kept missing likely columns"),
         shares=shares,

@@ -9,14 +9,14 @@ from pymc_sparsevb.arrays import Flags, Floats
 from pymc_sparsevb.columns import squared_norms
 from pymc_sparsevb.selection import jumps, tuning
 from pymc_sparsevb.selection.engine import Sites, sites_at
-from pymc_sparsevb.selection.modes.crossings import distances_to, distinct_modes, plan_crossings
+from pymc_sparsevb.selection.modes.crossings import distances_of, distinct_modes, plan_crossings
 from pymc_sparsevb.selection.modes.search import PosteriorMode, mode_weights
 from pymc_sparsevb.selection.problem import Position, Problem
 from pymc_sparsevb.selection.state import Schedule
 from pymc_sparsevb.selection.survey import NO_SURVEY, plan_survey
 from pymc_sparsevb.selection.walker import Stretch, advance, scan_position
 
-TARGET_ACCEPTANCE = 0.7
+TARGET_ACCEPTANCE = 0.65  # the optimum for Hamiltonian moves (Beskos and others, 2013)
 CHEAP_SCAN = 8e5  # multiplications
 RIVAL_WEIGHT = 0.01  # a mode with this share of the posterior matters
 
@@ -129,9 +129,7 @@ class Team:
             )
         if len(modes := self.modes) > 1:
             # A mode in which the walkers are found weighs more than it may have looked.
-            included = np.array([stretch.end.included for stretch in stretches])
-            coordinates = np.array([stretch.end.coordinates for stretch in stretches])
-            labels = distances_to(modes, included, coordinates).argmin(axis=1)
+            labels = distances_of(modes, [stretch.end for stretch in stretches]).argmin(axis=1)
             shares = np.bincount(labels, minlength=len(modes)) / len(labels)
             self.weights = (self.weights + np.maximum(shares, mode_weights(modes))) / 2
         self._plan_crossings()

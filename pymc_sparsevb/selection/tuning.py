@@ -5,7 +5,7 @@ Tuning decides how fast the walk mixes. It can't change the distribution that th
 
 import numpy as np
 
-from pymc_sparsevb.arrays import Flags, Floats, Indices
+from pymc_sparsevb.arrays import Flags, Floats
 from pymc_sparsevb.selection.engine import Sites, make_sites
 from pymc_sparsevb.selection.jumps import Jumps
 from pymc_sparsevb.selection.problem import Problem
@@ -63,7 +63,7 @@ def make_schedule(
     # Where flips are cheap, try unlikely ones too: they are the way into other modes.
     size = chance_in.sum() + 1 + (~loose[problem.n_columns - len(problem.spiked) :]).sum()
     spare = SPARE_MULTIPLICATIONS / (problem.n_rows * (size + 8))
-    attention = np.clip(np.maximum(6 * chance_in * chance_out, spare / size / 4), 0.12, 1.0)
+    attention = np.clip(np.maximum(10 * chance_in * chance_out, spare / size / 4), 0.12, 1.0)
     rates = np.zeros((4, len(singles)))
     rates[0] = attention * np.minimum(1.5 * chance_in / chance_out, 1)
     long_shot = spare / problem.n_columns
@@ -76,10 +76,10 @@ def make_schedule(
     usable = [jump for jump in jumps if not loose[list(jump)].any()]
     log_odds = np.array([jumps[jump] for jump in usable]).reshape(-1, 4)
     jump_rates = np.exp(np.clip(log_odds + 0.5, -4.0, 0.0)) * np.isfinite(log_odds)
-    leads = np.hstack(
-        [[singles, singles], np.array([jump[:2] for jump in usable], np.intp).reshape(-1, 2).T]
-    )
-    flips, sizes = _columns(problem, singles, usable)
+    pairs = np.array(usable, np.intp).reshape(-1, 2)
+    leads = np.hstack([[singles, singles], pairs.T])
+    flips, sizes = problem.columns_of(np.append(singles, pairs))
+    sizes = np.append(sizes[: len(singles)], sizes[len(singles) :].reshape(-1, 2).sum(axis=1))
     starts = sizes.cumsum() - sizes
 
     rates = np.hstack([rates, jump_rates.T])
@@ -118,13 +118,3 @@ def make_schedule(
         many_loose=1 if problem.units else MANY_LOOSE,
         step_sizes=step_sizes,
     )
-
-
-def _columns(
-    problem: Problem, leads: Indices, jumps: list[tuple[int, ...]]
-) -> tuple[Indices, Indices]:
-    """The columns of each lead's move and then of each jump, one after another, and how many."""
-    named = np.concatenate([leads, *jumps]).astype(np.intp)
-    counts = np.concatenate([np.ones_like(leads), np.fromiter(map(len, jumps), np.intp)])
-    columns, sizes = problem.columns_of(named)
-    return columns, np.add.reduceat(sizes, counts.cumsum() - counts) if len(counts) else counts

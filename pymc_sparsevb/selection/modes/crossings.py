@@ -7,7 +7,7 @@ import numpy as np
 from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
 from pymc_sparsevb.selection.engine import Sites
 from pymc_sparsevb.selection.modes.search import PosteriorMode, is_near
-from pymc_sparsevb.selection.problem import Draws, Problem
+from pymc_sparsevb.selection.problem import Draws, Position, Problem
 from pymc_sparsevb.selection.state import Crossings
 
 # A crossing costs about a flip for each member. An iteration may spend this many flips on a pair of
@@ -72,6 +72,11 @@ def distances_to(modes: list[PosteriorMode], included: Array, coordinates: Float
         squares = (((coordinates - mode.position.coordinates) / mode.spreads) ** 2).sum(axis=1)
         distances[:, number] += squares / (squares + 9)
     return distances
+
+
+def distances_of(modes: list[PosteriorMode], positions: list[Position]) -> Floats:
+    included = np.array([position.included for position in positions])
+    return distances_to(modes, included, np.array([position.coordinates for position in positions]))
 
 
 def count_visits(

@@ -12,6 +12,7 @@ beside the prior's terms. A Cholesky factor of Sigma_FF splits that into one ter
 given that those before it are gone, so many columns can safely leave at each step.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -23,6 +24,8 @@ from pymc_sparsevb.selection.covariance import inverse_root, log_determinant
 
 # Added to a diagonal, as a share of it, so that exactly dependent columns have a factor.
 JITTER = 1e-12
+# This share of the columns whose removal gains go in one step.
+LEAVING_SHARE = 2 / 3
 # Where no removal gains, one unit in this many goes, so that a dense model takes few steps.
 FORCED_SHARE = 16
 
@@ -71,7 +74,8 @@ def peaks(model: LinearModel, kept: Indices) -> Iterator[Peak]:
             return
         # With few rows to spare the order is mostly chance, so their number may only grow by half.
         most = max(abs(model.n_rows - len(kept)) // 2, 2)
-        count = min(-(-n_gaining // 2), most) if n_gaining else 1 + len(order) // FORCED_SHARE
+        gaining = min(math.ceil(LEAVING_SHARE * n_gaining), most)
+        count = gaining or 1 + len(order) // FORCED_SHARE
         leaving = order[np.isin(units[order], units[order[:count]])]
         if n_gaining > 1:
             leaving = leaving[_still_gaining(root, mean, log_odds, units, leaving)]
