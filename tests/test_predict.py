@@ -3,12 +3,16 @@
 import arviz as az
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import ndtr
 
 import pymc_sparsevb as svb
+from pymc_sparsevb.compat import get_group, make_result
 from tests.problems import X, Y, labelled_model, make_model
 
 NEW = pd.DataFrame(np.random.default_rng(1).normal(size=(7, 4)), list("abcdefg"), X.columns)
@@ -194,3 +198,81 @@ def test_a_result_of_another_model(idata):
         svb.predict(idata, model=make_model(X.values, Y, 0.5, 1))
     with pytest.raises(ValueError, match="pass model=model"):
         svb.predict(idata)
+
+
+def fitted_with(predictor):
+    with pm.Model() as model:
+        eta = predictor(pm.Data("X", X), masked(shape=4))
+        pm.Bernoulli("y", svb.invprobit(eta), observed=Y)
+    return model, svb.fit_mfvb("mean-field", model=model, draws=20, random_seed=0)
+
+
+GROUP = np.arange(len(X)) % 4
+SAME_GROUP = (GROUP[:, None] == GROUP) / np.bincount(GROUP)[GROUP]
+
+
+@pytest.mark.parametrize(
+    "predictor",
+    [
+        pytest.param(lambda D, e: pt.cumsum(D, axis=0) @ e, id="running total"),
+        pytest.param(
+            lambda D, e: pt.roll(D, 1, axis=0)[:, :2] @ e[:2] + D[:, 2:] @ e[2:], id="lag"
+        ),
+        pytest.param(lambda D, e: D @ e + 0.01 * pt.arange(D.shape[0]), id="position"),
+        pytest.param(lambda D, e: pt.linalg.qr(D, mode="economic")[0] @ e, id="QR"),
+        pytest.param(lambda D, e: (D - SAME_GROUP @ D) @ e, id="centred within groups"),
+    ],
+)
+def test_a_graph_that_combines_rows_predicts_only_its_own(predictor):
+    model, idata = fitted_with(predictor)
+    assert svb.predict(idata, model=model)["mean"].size == len(X)
+    with pytest.raises(svb.UnsupportedModelError, match="depend on the other new rows"):
+        svb.predict(idata, {"X": X.values + 1}, model=model)
+
+
+def test_statistics_stay_beside_an_array_that_is_not_replaced():
+    offset = np.linspace(-1, 1, len(X))
+    model, idata = fitted_with(lambda D, e: (D + offset[:, None]) @ (e / D.std(0)))
+    effects = (
+        idata["posterior"]["gamma"].values * idata["posterior"]["beta"].values
+    ) / X.values.std(0)
+    expected = ndtr(effects @ (3 * X.values + offset[:, None]).T).mean(axis=(0, 1))
+    assert_allclose(svb.predict(idata, {"X": 3 * X.values}, model=model)["mean"], expected)
+
+
+def test_covariates_of_groups_can_be_replaced():
+    with pm.Model():
+        design = pm.Data("Z", NEW.values[:4])
+        eta = ((design - design.mean()) @ masked(shape=4))[pm.Data("group", GROUP)]
+        pm.Bernoulli("y", svb.invprobit(eta), observed=Y)
+        idata, effects = fit_and_effects()
+        means = ndtr(effects @ (NEW.values - NEW.values[:4].mean()).T).mean(axis=0)
+        assert_allclose(svb.predict(idata, {"Z": NEW.values[3:]})["mean"], means[3:][GROUP])
+        assert_allclose(svb.predict(idata, {"Z": NEW.values, "group": [6]})["mean"], means[6:])
+
+
+def test_statistics_that_the_result_has_lost_are_not_recomputed():
+    model, idata = fitted_with(lambda D, e: D @ (e / D.std(0)))
+    with pytest.raises(ValueError, match="constant_data doesn't hold those data whole"):
+        svb.predict(idata.isel(X_dim_0=slice(9)), model=model)
+    model, idata = fitted_with(lambda D, e: D @ e)
+    assert svb.predict(idata.isel(X_dim_0=slice(9)), model=model).equals(
+        svb.predict(idata, model=model)
+    )
+
+
+def test_the_effects_of_a_foreign_result_keep_their_scale_after_set_data():
+    model, idata = fitted_with(lambda D, e: D @ (e / D.std(0)))
+    foreign = make_result(
+        {name: get_group(idata, name) for name in ("posterior", "constant_data")}, {}
+    )
+    before = svb.effects(foreign, model=model)
+    pm.set_data({"X": NEW.values}, model=model)
+    pd.testing.assert_frame_equal(svb.effects(foreign, model=model), before)
+
+
+@pytest.mark.parametrize("table", [pl.DataFrame, pl.LazyFrame, pa.table])
+def test_any_data_frame_is_matched_by_name(model, idata, table):
+    backwards = table({name: NEW[name].to_numpy() for name in NEW.columns[::-1]})
+    expected = svb.predict(idata, {"X": NEW}, model=model)["mean"]
+    assert_allclose(svb.predict(idata, {"X": backwards}, model=model)["mean"], expected)

@@ -198,7 +198,9 @@ def _loop(node: Apply, inputs: list[Any]) -> Call:
                 if generators or not example:
                     raise
                 results.append([np.full(np.shape(each), np.nan) for each in example])
-        example[:] = results[0]
+        example[:] = example or results[0]
+        if any(list(map(np.shape, each)) != list(map(np.shape, example)) for each in results):
+            raise ValueError(f"The shape that {node.op} gives depends on the values of its inputs.")
         stacked = [np.stack(each, axis=-1) for each in zip(*results, strict=True)]
         return stacked[0] if len(tensors) == 1 else stacked
 

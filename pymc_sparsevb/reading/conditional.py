@@ -106,6 +106,8 @@ def check_against_graph(
     constants = {v: value.array for v, value in read.values.items() if isinstance(value, Known)}
     norms = problem.squared_norms[: len(design.slab)]
     unit = np.sqrt(problem.n_rows / len(norms) / np.where(norms > 0, norms, 1))
+    # A column of mere rounding error would otherwise get an effect that magnifies it.
+    unit = np.minimum(unit, 1e4 * np.sqrt(problem.slab_variance[: len(norms)]))
     every = np.arange(len(norms))
     for share_included, reach in [(0.5, 1.0), (0.3, 3.0), (0.8, 20.0)]:
         indicators = (rng.random((1, len(priors.probability))) < share_included).astype(int)

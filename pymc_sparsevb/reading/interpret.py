@@ -62,7 +62,7 @@ Value = Known | Form | Curve | Opaque
 
 def interpret(outputs: Sequence[Variable], values: Values) -> list[Value]:
     """`values` holds the free variables' forms, and gains every ancestor's value."""
-    return propagate(outputs, values, _apply, known)
+    return propagate(outputs, values, interpret_node, known)
 
 
 def known(array: Any) -> Known:
@@ -97,7 +97,7 @@ def positions_of(value: Any) -> Array:
     return np.arange(prod(value.shape)).reshape(value.shape)
 
 
-def _apply(node: Apply, inputs: list[Any]) -> Sequence[Value]:
+def interpret_node(node: Apply, inputs: list[Any]) -> Sequence[Value]:
     if opaque := [value for value in inputs if isinstance(value, Opaque)]:
         return opaque[:1] * len(node.outputs)
     if isinstance(node.op, RandomVariable):

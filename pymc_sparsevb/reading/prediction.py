@@ -1,27 +1,28 @@
 """Read the linear predictor of new rows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import Any
 
+import narwhals.stable.v1 as nw
 import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.elemwise import Elemwise
 
-from pymc_sparsevb.errors import quoted
+from pymc_sparsevb.arrays import Array
+from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.families.likelihood import Likelihood
-from pymc_sparsevb.reading.data import find_data, known_data
-from pymc_sparsevb.reading.evaluate import Values
+from pymc_sparsevb.reading.data import find_data, known_data, replace_data
 from pymc_sparsevb.reading.forms import Form
 from pymc_sparsevb.reading.graph import ModelGraph, random_output, read_graph
 from pymc_sparsevb.reading.hyperparameters import find_hyperparameters
-from pymc_sparsevb.reading.interpret import interpret
+from pymc_sparsevb.reading.interpret import known
 from pymc_sparsevb.reading.link import read_predictor
+from pymc_sparsevb.reading.new_rows import NewMean, Replacement, interpret_new_rows
 from pymc_sparsevb.reading.priors import Priors, read_priors
 from pymc_sparsevb.reading.regression import at_references
 from pymc_sparsevb.reading.response import read_response
@@ -35,18 +36,22 @@ class NewRows:
     index: pd.Index | None  # the rows' labels, if they have any
 
 
-def read_new_predictor(model: pm.Model, data: Mapping[str, Any]) -> NewRows:
+def read_new_predictor(
+    model: pm.Model, data: Mapping[str, Any], fitted: Mapping[str, Array | None]
+) -> NewRows:
     """The predictor at the hyperparameters' reference values.
 
-    The response's own data and shape play no part, so the new rows may be any number.
+    `fitted` has each pm.Data whose value in the fit may not be the model's present one: that value,
+    or None if it is lost. The response's own data and shape play no part, so the new rows may be
+    any number.
     """
     graph = read_graph(model)
     response = read_response(graph)
     mean = _without_mask(response.mean) if graph.has_missing else response.mean
-    current = at_references(*find_hyperparameters(model, graph, response.noise, {}))
+    current = replace_data(graph, {name: x for name, x in fitted.items() if x is not None})
+    current |= at_references(*find_hyperparameters(model, graph, response.noise, current))
     priors = read_priors(model, graph, current)
-    draws = [random_output(variable) for variable in graph.free.values()]
-    used = set(ancestors([mean], blockers=draws))
+    used = set(ancestors([mean], blockers=list(map(random_output, graph.free.values()))))
     new = {find_data(graph, name): value for name, value in data.items()}
     new = {variable: value for variable, value in new.items() if variable in used}
     if data and not new:
@@ -55,25 +60,27 @@ def read_new_predictor(model: pm.Model, data: Mapping[str, Any]) -> NewRows:
             'the design isn\'t pm.Data yet, write pm.Data("X", X) where the model uses X.'
         )
 
-    # The coefficients keep the shapes that they were fitted with.
-    values, index, row_counts = {draw: current[draw] for draw in draws}, None, set()
-    for variable, value in new.items():
-        shape = variable.get_value(borrow=True).shape
-        value = value.to_pandas() if isinstance(value, xr.DataArray) else value
-        flipped = False
+    replacements, index = {}, None
+    for variable in dict.fromkeys([*new, *(find_data(graph, name) for name in fitted)]):
+        if variable not in used:
+            continue
+        present = known(variable.get_value(borrow=True))
+        shape, flipped, labels = current.setdefault(variable, present).shape, False, []
         if len(shape) == 2:
             partners = _partners(variable, mean, graph)
             flipped, labels = _column_layout(model, variable.name, shape, partners, priors)
-            value = _as_rows(variable.name, value, shape[not flipped], labels, flipped)
-        if isinstance(value, pd.DataFrame | pd.Series):
-            index = value.index if index is None else index
-            if index.is_unique and len(index) == len(value) and index.isin(value.index).all():
-                value = value.loc[index]
-        values[variable] = known_data(variable, value.T if flipped else value)
-        row_counts |= {shape[flipped]} if shape else set()
+        if variable in new:
+            value = _as_pandas(new[variable])
+            if len(shape) == 2:
+                value = _as_rows(variable.name, value, shape[not flipped], labels, flipped)
+            if isinstance(value, pd.DataFrame | pd.Series):
+                index = value.index if index is None else index
+                if index.is_unique and len(index) == len(value) and index.isin(value.index).all():
+                    value = value.loc[index]
+            present = known_data(variable, value.T if flipped else value)
+        replacements[variable] = Replacement(present, row_axis=int(flipped))
     try:
-        values |= _fitted_statistics(mean, draws, set(new), row_counts, current)
-        (value,) = interpret([mean], values)
+        found = interpret_new_rows(mean, current, replacements, priors)
     except (ValueError, IndexError) as error:
         others = sorted({variable.name for variable in used - set(new)} & graph.data_names)
         hint = f"Give new values for {quoted(others)} too, if they differ by row. "
@@ -81,7 +88,9 @@ def read_new_predictor(model: pm.Model, data: Mapping[str, Any]) -> NewRows:
             f"The new data don't fit the model ({error}). {hint if others else ''}"
             'Every array with an entry for each row must be replaceable, as in pm.Data("Z", Z).'
         ) from error
-    predictor, family = read_predictor(value, response.families, graph, priors)
+    lost = {name for name, value in fitted.items() if value is None}
+    _check_statistics(found, [v.name for v in replacements if v in new or v.name not in lost], lost)
+    predictor, family = read_predictor(found.value, response.families, graph, priors)
     return NewRows(predictor, family, priors, index)
 
 
@@ -160,33 +169,30 @@ def _by_name(name: str, frame: pd.DataFrame, width: int, choices: list[tuple]) -
     return frame.iloc[:, columns.get_indexer_for(present)]
 
 
-def _fitted_statistics(
-    mean: Variable,
-    draws: list[Variable],
-    replaced: set[Variable],
-    row_counts: set[int],
-    current: Values,
-) -> Values:
-    """What the graph computes across rows and applies to each, as in X - X.mean(axis=0).
-
-    The coefficients were fitted on that scale, so new rows must be put on it too.
-    """
-    if not replaced:
-        return {}
-    interpret([mean], current)
-    changed = set(replaced)
-    frozen: Values = {}
-    for node in toposort([mean], blockers=draws):
-        inputs = [variable for variable in node.inputs if variable in changed]
-        if not inputs:
-            continue
-        changed.update(node.outputs)
-        summaries = [v for v in inputs if row_counts.isdisjoint(getattr(current[v], "shape", ()))]
-        if isinstance(node.op, Elemwise) and len(summaries) < len(inputs):
-            frozen |= {v: current[v] for v in summaries if not _is_replaced(v, replaced)}
-    return frozen
+def _as_pandas(value: Any) -> Any:
+    """Any labelled table or column as pandas has it, and anything else as it is."""
+    if isinstance(value, xr.DataArray):
+        return value.to_pandas()
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return value
+    table = nw.from_native(value, pass_through=True)
+    if not isinstance(table, nw.DataFrame | nw.LazyFrame):
+        return value
+    table = table.collect() if isinstance(table, nw.LazyFrame) else table
+    # Column by column, because polars needs pyarrow to convert a whole table.
+    return pd.DataFrame({name: table[name].to_numpy() for name in table.columns})
 
 
-def _is_replaced(variable: Variable, replaced: set[Variable]) -> bool:
-    """Whether it comes from a replaced scalar, which the user meant to change."""
-    return any(source in replaced and source.type.ndim == 0 for source in ancestors([variable]))
+def _check_statistics(found: NewMean, replaced: list[str], unknown: Collection[str]) -> None:
+    if lost := sorted(found.summarised.intersection(unknown)):
+        raise ValueError(
+            f"The model computes statistics of {quoted(lost)}, and a prediction needs their values "
+            "in the fit, but the result's constant_data doesn't hold those data whole. Use the "
+            "result as it was returned, or compute the statistics outside the model."
+        )
+    if replaced and not found.is_separate:
+        raise UnsupportedModelError(
+            f"The model combines the rows of {quoted(replaced)}, as a lag, a running total, a "
+            "position or a QR decomposition does, so the prediction for a new row would depend on "
+            "the other new rows. Compute those columns outside the model, and make them pm.Data."
+        )

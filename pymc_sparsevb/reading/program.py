@@ -90,11 +90,17 @@ class Program:
 
 
 def compile_program(
-    examples: dict[Variable, Array], outputs: Sequence[Variable], constants: Values | None = None
+    examples: dict[Variable, Array],
+    outputs: Sequence[Variable],
+    constants: Values | None = None,
+    *,
+    check_shapes: bool = False,
 ) -> Program:
     """A program from the keys of `examples`, whose values give the shapes, to the outputs.
 
     All that doesn't depend on an input is worked out now, with `pm.Data` at its current value.
+    That includes every shape. A step whose result has another shape later raises a ValueError, and
+    with `check_shapes` so does one of which the outputs need nothing but the shape.
     """
     steps: list[Step] = []
     examples_in_slots: list[Any] = [(np.random.default_rng(EXAMPLE_SEED), 1)]
@@ -138,7 +144,8 @@ def compile_program(
         for result in propagate(outputs, values | (constants or {}), apply, _own_copy)
     ]
     width = max(prod(np.shape(example)) for example in examples_in_slots[1:])
-    return _assemble(steps, inputs, tuple(result.slot for result in results), width)
+    slots = tuple(result.slot for result in results)
+    return _assemble(steps, inputs, slots, width, keep_all=check_shapes)
 
 
 def _own_copy(data: Any) -> Any:
@@ -152,11 +159,16 @@ def _constant(value: Any) -> Call:
 
 
 def _assemble(
-    steps: Sequence[Step], inputs: tuple[int, ...], outputs: tuple[int, ...], width: int
+    steps: Sequence[Step],
+    inputs: tuple[int, ...],
+    outputs: tuple[int, ...],
+    width: int,
+    *,
+    keep_all: bool = False,
 ) -> Program:
     needed, kept, spent = set(outputs), [], []
     for step in reversed(steps):
-        if not needed.isdisjoint(step.outputs):
+        if keep_all or not needed.isdisjoint(step.outputs):
             kept.append(step)
             spent.append(tuple(set(step.inputs) - needed))
             needed.update(step.inputs)

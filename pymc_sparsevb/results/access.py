@@ -8,10 +8,14 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 
 from pymc_sparsevb.arrays import Array, Flags, Floats
 from pymc_sparsevb.compat import Result, get_group
 from pymc_sparsevb.errors import quoted
+from pymc_sparsevb.reading.evaluate import evaluate
+from pymc_sparsevb.reading.graph import lower_dims
 from pymc_sparsevb.reading.regression import read_regression
 from pymc_sparsevb.results.groups import FORMAT_VERSION, layout_dataset
 
@@ -50,7 +54,8 @@ def get_selection(
     if model is None and like is None:
         model = pm.Model.get_context(error_if_none=False)
     if posterior is not None and model is not None:
-        layout = layout_dataset(read_regression(model, layout_only=True), {})
+        data = {name: x for name, x in fitted_data(idata, model).items() if x is not None}
+        layout = layout_dataset(read_regression(model, data, layout_only=True), {})
     elif posterior is not None and like is not None:
         layout = like.drop_vars(SUMMARIES, errors="ignore")
     else:
@@ -72,6 +77,41 @@ def get_selection(
         "mean_if_included": (draws * included).mean(axis=0) / np.where(pip > 0, pip, np.nan),
     }
     return layout.assign({name: ("coefficient", values) for name, values in summary.items()})
+
+
+def fitted_data(idata: Result, model: pm.Model) -> dict[str, Array | None]:
+    """The fit's value of each pm.Data that has been set since, or None if that is unknown."""
+    constants = get_group(idata, "constant_data")
+    changed: dict[str, Array | None] = {}
+    used = set(ancestors([*model.basic_RVs, *model.rvs_to_values.values()]))
+    for variable in (v for v in model.data_vars if v in used):
+        name, present = variable.name, variable.get_value(borrow=True)
+        if (value := _stored_whole(constants, name, model)) is None:
+            if not _gives_the_same_response(idata, model, variable):
+                changed[name] = None
+        elif not np.array_equal(value := value.reshape(value.shape[: present.ndim]), present, True):
+            changed[name] = value
+    return changed
+
+
+def _stored_whole(constants: xr.Dataset | None, name: str, model: pm.Model) -> Array | None:
+    if constants is None or name not in constants:
+        return None
+    stored = constants[[name]]
+    for dim, labels in model.coords.items():
+        stored = in_order(stored, dim, labels or ())
+    array = stored[name]
+    return array.to_numpy() if array.attrs.get("fitted_size", array.size) == array.size else None
+
+
+def _gives_the_same_response(idata: Result, model: pm.Model, variable: Variable) -> bool:
+    """Data that the response is made from are kept as that response, not in constant_data."""
+    observed = get_group(idata, "observed_data")
+    for response in model.observed_RVs:
+        data = model.rvs_to_values[response]
+        if observed is not None and response.name in observed and variable in ancestors([data]):
+            return np.array_equal(evaluate(lower_dims([data]), {})[0], observed[response.name])
+    return False
 
 
 def flat_draws(posterior: xr.Dataset, name: str) -> Array:

@@ -55,7 +55,11 @@ def data_groups(model: pm.Model, observed: Mapping[str, Array]) -> dict[str, xr.
             np.broadcast_to(value, value.shape) if is_large else np.array(value)
         )
     groups = {"observed_data": observed, "constant_data": constants}
-    return {name: model_dataset(model, arrays) for name, arrays in groups.items() if arrays}
+    datasets = {name: model_dataset(model, arrays) for name, arrays in groups.items() if arrays}
+    for name in constants:
+        # A prediction must know if some rows were selected from the result after the fit.
+        datasets["constant_data"][name].attrs["fitted_size"] = np.size(constants[name])
+    return datasets
 
 
 def coefficient_dataset(regression: Regression, arrays: Mapping[str, Array]) -> xr.Dataset:

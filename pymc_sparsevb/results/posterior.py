@@ -1,6 +1,7 @@
 """Draws of the effects, as draws of the user's own variables."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from math import prod
 
 import numpy as np
@@ -24,11 +25,14 @@ def draw_sizes(regression: Regression, names: list[str]) -> dict[str, int]:
     hyper = {rate.name: rate.mean.reshape(1, *rate.shape) for rate in regression.rates}
     hyper |= {s.name: np.reshape(s.value(0.0), [1] * (s.draw.ndim + 1)) for s in regression.scales}
     wanted = [name for name in names if name in regression.graph.derived]
-    zeros = np.zeros((1, len(priors.probability)), int), np.zeros((1, len(priors.switch)))
-    with np.errstate(all="ignore"):
-        examples = hyper | compute_deterministics(regression, wanted, *zeros, hyper, rng)
+    examples = dict(hyper)
+    # A Deterministic that has no value for the full model, such as the largest of the excluded
+    # coefficients, counts as one entry.
+    with np.errstate(all="ignore"), suppress(ValueError, IndexError):
+        full = np.ones((1, len(priors.probability)), int), np.ones((1, len(priors.switch)))
+        examples |= compute_deterministics(regression, wanted, *full, hyper, rng)
     shapes |= {name: array.shape for name, array in examples.items()}
-    return {name: prod(shapes[name]) for name in names}
+    return {name: prod(shapes.get(name, ())) for name in names}
 
 
 def posterior_arrays(

@@ -20,6 +20,7 @@ from pymc_sparsevb.reading.priors import FreeVariable, Priors
 from pymc_sparsevb.results.access import (
     count_draws,
     effect_draws,
+    fitted_data,
     flat_draws,
     get_selection,
     in_order,
@@ -50,8 +51,9 @@ def predict(
         The result of a fitter of this package, or of ``pm.sample``.
     data
         New values for the model's ``pm.Data``, as in ``{"X": X_new}``, with any number of rows.
-        A DataFrame's columns are matched to the model's coords by name. By default, the model's
-        own rows. The model is left unchanged.
+        A data frame's columns are matched to the model's coords by name. By default, the model's
+        own rows. Statistics of the design, such as ``X.std(0)``, keep their values from the fit.
+        The model is left unchanged.
     model
         Defaults to the model in context.
     level
@@ -74,7 +76,7 @@ def predict(
         raise ValueError("predict needs the model that was fitted: pass model=model.")
     if not isinstance(data, Mapping | None):
         raise ValueError('data must name the pm.Data that it replaces, as in data={"X": X_new}.')
-    new = read_new_predictor(model, data or {})
+    new = read_new_predictor(model, data or {}, fitted_data(idata, model))
     predictor, priors, index = new.predictor, new.priors, new.index
     if selection is not None:
         _check_same_model(json.loads(selection.attrs["variable_sizes"]), priors)

@@ -1,6 +1,7 @@
 """Between points and the values of a model's variables."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
 from math import prod
@@ -8,6 +9,7 @@ from math import prod
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
 from scipy.special import expit, logit
 
 from pymc_sparsevb.arrays import Array, Floats, Indices
@@ -16,12 +18,14 @@ from pymc_sparsevb.possibilistic.estimate import Estimate
 from pymc_sparsevb.possibilistic.families import Chart
 from pymc_sparsevb.possibilistic.levels import Quantity
 from pymc_sparsevb.possibilistic.rays import value_at
+from pymc_sparsevb.reading.draw_by_draw import BATCHING_FAILURES, agrees_with_graph, evaluate_each
 from pymc_sparsevb.reading.evaluate import evaluate
 from pymc_sparsevb.reading.graph import is_random
 from pymc_sparsevb.reading.parametric.structure import Parameter, Structure
 from pymc_sparsevb.reading.program import Program, compile_program
 
 CHUNK_ENTRIES = 500_000
+CHECKED_POINTS = 3
 # Transforms that act on each entry alone.
 ENTRYWISE = ("NoneType", "Log", "LogOdds", "Interval", "LogExpM1")
 
@@ -39,6 +43,7 @@ class Selection:
 class Space:
     structure: Structure
     axis_labels: dict[str, list[tuple | None]]
+    _graphs: dict[str, Variable] = field(default_factory=dict)
     _programs: dict[object, Program] = field(default_factory=dict)
 
     @classmethod
@@ -52,14 +57,37 @@ class Space:
 
     def values(self, name: str, points: Floats, rng: np.random.Generator | None = None) -> Array:
         """A variable at each point, along the first axis. Missing responses need a generator."""
-        if name not in self._programs:
-            graphs = self.structure.of_coordinates([self.structure.named[name]], observed=True)
-            self._programs[name] = compile_program(self.structure.examples, graphs)
-        program = self._programs[name]
+        if name not in self._graphs:
+            self._prepare(name)
+        if name in self._programs:
+            with suppress(*BATCHING_FAILURES):
+                return self._in_batches(self._programs[name], points, rng)
+        if not len(points):
+            return self.values(name, self.structure.start[None], rng)[:0]
+        return evaluate_each({name: self._graphs[name]}, self._draws(points), {}, rng)[name]
+
+    def _prepare(self, name: str) -> None:
+        """Keep a batched program for the variable, if the graph itself gives the same values."""
+        structure, rng = self.structure, np.random.default_rng(0)
+        graphs = structure.of_coordinates([structure.named[name]], observed=True)
+        (self._graphs[name],) = graphs
+        points = structure.start + rng.normal(size=(CHECKED_POINTS, len(structure.start)))
+        with suppress(*BATCHING_FAILURES):
+            program = compile_program(structure.examples, graphs, check_shapes=True)
+            found = {name: self._in_batches(program, points, rng)}
+            if agrees_with_graph(found, {name: graphs[0]}, self._draws(points), {}):
+                self._programs[name] = program
+
+    def _draws(self, points: Floats) -> dict[Variable, Array]:
+        pairs = zip(self.structure.examples, self.structure.split(points), strict=True)
+        return {variable: np.moveaxis(array, -1, 0) for variable, array in pairs}
+
+    def _in_batches(
+        self, program: Program, points: Floats, rng: np.random.Generator | None
+    ) -> Array:
         size, pieces = max(CHUNK_ENTRIES // program.width, 1), []
-        for chunk in (
-            points[start : start + size] for start in range(0, max(len(points), 1), size)
-        ):
+        for start in range(0, max(len(points), 1), size):
+            chunk = points[start : start + size]
             (array,) = program(*self.structure.split(chunk), rng=rng)
             pieces.append(
                 np.moveaxis(np.broadcast_to(array, (*array.shape[:-1], len(chunk))), -1, 0)
