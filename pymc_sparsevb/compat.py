@@ -44,13 +44,20 @@ ASSIGNING_OPS = {"AdvancedIncSubtensor", "AdvancedIncSubtensor1", "IncSubtensor"
 
 def join_arguments(op: Any, inputs: Sequence[Any]) -> tuple[int, Sequence[Any]]:
     """The axis and the pieces of a Join, given its inputs as arrays or as interpreted."""
-    if PYMC_5:
+    if not hasattr(op, "axis"):  # it is the first input until some way into PyTensor 3
         return int(getattr(inputs[0], "array", inputs[0])), inputs[1:]
     return op.axis, inputs
 
 
+class Stabilised:
+    """A graph that holds one of these is stabilised in any process that unpickles it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return stabilise_sigmoid_gradient, ()
+
+
 @cache
-def stabilise_sigmoid_gradient() -> None:
+def stabilise_sigmoid_gradient() -> Stabilised | None:
     """Have log(1 - sigmoid(x)) become -softplus(x) before PyMC takes its gradient.
 
     PyTensor 2 has this rewrite, but its pattern misses the -1 * sigmoid(x) of a canonical graph.
@@ -70,6 +77,8 @@ def stabilise_sigmoid_gradient() -> None:
             allow_multiple_clients=True,
         )
         register_stabilize(rewrite, name="pymc_sparsevb_log1m_sigmoid")
+        return Stabilised()
+    return None
 
 
 def constant_variables(model: pm.Model) -> list[Any]:

@@ -36,6 +36,11 @@ def helper(function: Function, **options: Any) -> Function:
     return cast(Function, compiler(function))
 
 
+def allocating(function: Function) -> Function:
+    """A helper that makes arrays of its own."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **OPTIONS)(function))
+
+
 def inlined(function: Function) -> Function:
     """A helper in an inner loop, where copying its records of arrays would outweigh its work."""
     return helper(function, forceinline=True)

@@ -121,9 +121,9 @@ def errors(name, pip, mean, sd):
     }
 
 
-def disagreements(name, pip, mean, sd):
+def disagreements(name, pip, mean, sd, pip_limit=0.04):
     """The errors that are past their limits."""
-    limits = {"pip": 0.04, "size": 0.05, "mean": 0.2, "sd_high": 1.15, "predictor": 0.05}
+    limits = {"pip": pip_limit, "size": 0.05, "mean": 0.2, "sd_high": 1.15, "predictor": 0.05}
     least_sd = 0.85
     found = errors(name, pip, mean, sd)
     within = {key: found[key] <= limit for key, limit in limits.items()}

@@ -33,7 +33,8 @@ def test_agrees_with_the_references(name, seed):
     table = svb.effects(idata)
     assert not disagreements(name, table["pip"], table["mean"], table["sd"])
     gamma, beta = (idata["posterior"][variable].values for variable in ("gamma", "beta"))
-    assert not disagreements(name, *summarise_draws(gamma, gamma * beta))
+    # Even 2,000 independent draws would miss one of 300 even odds by 0.04 in one fit of ten.
+    assert not disagreements(name, *summarise_draws(gamma, gamma * beta), pip_limit=0.05)
 
 
 def twins(rng):

@@ -1,5 +1,9 @@
 """svb.invprobit is the probit link, with a finite log-probability and gradient."""
 
+import subprocess
+import sys
+
+import cloudpickle
 import numpy as np
 import pymc as pm
 import pytest
@@ -7,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import pymc_sparsevb as svb
+from pymc_sparsevb.compat import PYMC_5
 
 ETA = np.array([-300, -40, -9, -1, 0, 1e-9, 2, 9, 40, 300])
 
@@ -27,3 +32,15 @@ def test_log_probability_and_gradient_in_both_tails(named):
     assert_allclose(logp, expected, rtol=1e-10, atol=1e-15)
     slope = signs * np.exp(stats.norm.logpdf(eta) - expected)
     assert_allclose(model.compile_dlogp()({"eta": eta}), slope, rtol=1e-8, atol=1e-15)
+
+
+@pytest.mark.skipif(not PYMC_5, reason="PyMC 6 needs no rewrite of ours")
+def test_the_gradient_is_finite_in_a_process_that_unpickled_the_model():
+    with pm.Model() as model:
+        pm.Bernoulli("y", svb.invprobit(pm.Flat("eta")), observed=0)
+    script = (
+        "import pickle, sys; model = pickle.load(sys.stdin.buffer); "
+        "print(model.compile_dlogp(mode='FAST_COMPILE')({'eta': 40.0})[0])"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script], input=cloudpickle.dumps(model))
+    assert float(output) == pytest.approx(-40.025, abs=1e-3)

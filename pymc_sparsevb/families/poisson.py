@@ -13,6 +13,8 @@ LARGEST_PREDICTOR = 100.0
 
 
 class Poisson(Likelihood):
+    """The weights are 1, or 0 for a row that had no exposure and so has a count of 0."""
+
     name = "Poisson"
 
     @staticmethod
@@ -31,10 +33,17 @@ class Poisson(Likelihood):
     def rows(self) -> Rows:
         """Measured from log y, so that the table's range suits counts of any size."""
         sizes = np.maximum(self.y, 1.0)
-        return Rows(sizes, self.weights, np.log(sizes), _minus_exp(), self.y, polynomial(1.0, 0.0))
+        return Rows(
+            sizes * self.weights,
+            np.ones(len(sizes)),
+            np.log(sizes),
+            _minus_exp(),
+            self.y,
+            polynomial(1.0, 0.0),
+        )
 
     def derivatives(self, predictor: Floats) -> Derivatives:
-        mean = np.exp(np.clip(predictor, -200.0, LARGEST_PREDICTOR))
+        mean = self.weights * np.exp(np.clip(predictor, -200.0, LARGEST_PREDICTOR))
         return self.y * np.minimum(predictor, LARGEST_PREDICTOR) - mean, self.y - mean, mean
 
     def augmented_weights(self, predictor: Floats) -> Floats:

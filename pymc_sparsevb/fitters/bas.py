@@ -52,7 +52,8 @@ def fit_bas(
     """Average a regression over its models, in place of ``pm.sample``.
 
     A Normal response needs a conjugate prior: ``GPrior``, or Normal coefficients whose scale is a
-    multiple of the noise's. For the other responses, the evidence is Laplace's approximation.
+    multiple of the noise's. For the other responses, the search uses Laplace's approximation, and
+    importance sampling then corrects the evidences and the posterior within each model.
 
     Parameters
     ----------
@@ -85,6 +86,7 @@ def fit_bas(
     from pymc_sparsevb.results.averaging import models_dataset
     from pymc_sparsevb.selection.averaging import summaries
     from pymc_sparsevb.selection.averaging.building import build_space
+    from pymc_sparsevb.selection.averaging.correction import LEAST_SAMPLE, correct_average
     from pymc_sparsevb.selection.averaging.search import Plan, search
     from pymc_sparsevb.selection.averaging.starts import starting_models
 
@@ -103,12 +105,18 @@ def fit_bas(
         find_modes = partial(starting_models, problem, space, frame, run.rng)
         chances = _start(start, regression, space, frame)
         plan = Plan(method, n_models, chances, update_every, run.chains, find_modes)
-        average, name = search(space, plan, n_draws, run.rng, run.pool.map, run.report)
+        is_approximate = not (evidence or problem.likelihood.is_quadratic)
+        n_sampled = max(n_draws, is_approximate * run.chains * -(-LEAST_SAMPLE // run.chains))
+        work = run.rng, run.pool.map, run.report
+        average, name = search(space, plan, n_sampled, *work)
         if average.sums[2, -1] > 1e-8:
             raise UnsupportedModelError(
                 "Some likely models separate the responses, so their coefficients have no finite "
                 "estimate. Give every coefficient a Normal prior, and leave evidence out."
             )
+        has_searched = average.finished
+        if is_approximate:
+            average = correct_average(space, average, n_draws, name == "mcmc", *work)
 
         marginals = summaries.marginals(space, frame, average.sums)
         errors = summaries.monte_carlo_errors(space, frame, average)
@@ -120,11 +128,14 @@ def fit_bas(
                 regression, conjugacy, space, frame, average, n_draws, run.rng
             ),
         }
-        effects = summaries.draw_effects(problem, conjugacy, space, frame, average.sampled, run.rng)
+        if max_size is not None:
+            limited = summaries.limited_prior(problem, space, frame)
+            groups["selection"]["prior_inclusion"] = "coefficient", limited
+        effects = summaries.draw_effects(problem, conjugacy, space, frame, average, run.rng)
         attrs: dict[str, Any] = {
             "method": method,
             "search": name,
-            "evidence": evidence or ("Laplace" if len(space.rows.counts) else "exact"),
+            "evidence": evidence or ("Laplace, corrected" if is_approximate else "exact"),
             "n_models": average.n_models,
             "mass_found": average.mass_found,
             "iterations": average.rounds,
@@ -134,7 +145,10 @@ def fit_bas(
             attrs["largest_pip_mcse"] = float(errors[0].max())
         result = package_regression(run, regression, effects, groups, attrs)
 
-    if not average.finished:
+    if has_searched and not average.finished:
+        message = "Laplace's approximation is too far off here to be corrected. Use fit_mfvb."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    elif not average.finished:
         advice = "Compare fits from several seeds."
         if evidence and problem.n_columns >= problem.n_rows:
             advice = "A criterion favours models with nearly as many columns as rows: set max_size."

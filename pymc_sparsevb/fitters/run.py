@@ -1,11 +1,13 @@
 """What all fitters share: the keywords of pm.sample, threads, progress and the result's stamp."""
 
+import json
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from math import prod
 from numbers import Integral
 from typing import Any
 
@@ -19,7 +21,13 @@ from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.fitters.progress import progress_bar
 from pymc_sparsevb.pool import Pool, open_pool
 from pymc_sparsevb.reading.regression import Regression
-from pymc_sparsevb.results.groups import FORMAT_VERSION, data_groups, model_dataset, sample_stats
+from pymc_sparsevb.results.groups import (
+    FORMAT_VERSION,
+    data_groups,
+    draw_totals,
+    model_dataset,
+    sample_stats,
+)
 from pymc_sparsevb.results.posterior import draw_sizes, posterior_arrays
 from pymc_sparsevb.selection.problem import Draws, Report
 from pymc_sparsevb.version import __version__
@@ -107,6 +115,9 @@ def package_regression(
     arrays, shape = {}, (run.chains, run.draws)
     if run.draws:
         arrays = posterior_arrays(regression, effects, run.names, shape, run.rng, run.pool.map)
+        # The summaries come from more than the draws, and hold only while those are unchanged.
+        totals = draw_totals({k: x for k, x in arrays.items() if k in regression.graph.free})
+        groups["selection"].attrs.update(draw_totals=json.dumps(totals), n_draws=prod(shape))
         if len(effects.log_densities) or not attrs["converged"]:
             stats = sample_stats(regression, effects, shape, converged=bool(attrs["converged"]))
             groups = {"sample_stats": stats, **groups}

@@ -19,10 +19,11 @@ def invprobit(eta: TensorLike) -> TensorVariable:
         from pytensor.xtensor import as_xtensor
 
         return as_xtensor(invprobit(eta.values), dims=dims)
-    stabilise_sigmoid_gradient()
     eta = pt.as_tensor(eta)
     # Not abs(eta), whose gradient at zero is zero.
     sign = pt.switch(eta < 0, -1.0, 1.0)
     distance = sign * eta
     log_tail = pt.log(pt.erfcx(distance / np.sqrt(2)) / 2) - distance**2 / 2
-    return pt.sigmoid(sign * (pt.log1p(-pt.exp(log_tail)) - log_tail))
+    probability = pt.sigmoid(sign * (pt.log1p(-pt.exp(log_tail)) - log_tail))
+    probability.tag.stabilised = stabilise_sigmoid_gradient()
+    return probability

@@ -4,7 +4,7 @@ The regression is read with each of them at a reference value. Reading it again 
 then shows what they do, however that was written.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,26 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scalar import Exp, Pow
 
 from pymc_sparsevb.arrays import Floats
-from pymc_sparsevb.errors import UnsupportedModelError
+from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.reading.evaluate import Values, evaluate
-from pymc_sparsevb.reading.graph import ModelGraph, distribution_name, has_dims, random_output
+from pymc_sparsevb.reading.graph import (
+    ModelGraph,
+    distribution_name,
+    has_dims,
+    lower_dims,
+    random_output,
+)
 from pymc_sparsevb.reading.interpret import Known
+from pymc_sparsevb.selection.hyperpriors import beta_mass
 
 # A scale's grid has this many cells, and runs this far from its reference unless it is bounded.
 CELLS, RANGE = 7680, 60.0
+# It shrinks around a narrow prior, until the log density falls by no more than this from its peak
+# to the next point. A Normal's cells are then about half of its sd.
+STEEPEST_STEP = 0.3
+NEGLIGIBLE = 300.0  # this far below its peak, a log density's shape no longer matters
+# The transforms whose range is an interval for each entry.
+ENTRYWISE = {"LogTransform", "LogOddsTransform", "IntervalTransform", "Interval", "LogExpM1"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +59,7 @@ class ScaleVariable:
 
 @dataclass(frozen=True, eq=False)
 class RateVariable:
-    """Inclusion probabilities that are Beta(a, b) between `lower` and `upper`, entry by entry."""
+    """Inclusion probabilities that are Beta(a, b), each cut off at `lower` and `upper`."""
 
     name: str
     draw: Variable
@@ -56,7 +69,8 @@ class RateVariable:
     @property
     def mean(self) -> Floats:
         a, b, lower, upper = self.parameters
-        return lower + (upper - lower) * a / (a + b)
+        within = beta_mass(a + 1, b, lower, upper) / beta_mass(a, b, lower, upper)
+        return np.clip(within * a / (a + b), lower, upper)
 
 
 def find_hyperparameters(
@@ -77,11 +91,12 @@ def find_hyperparameters(
             continue
         if draw in of_indicators:
             _check_alone(name, draw, graph)
-            rates.append(_read_rate(name, draw, constants))
+            rates.append(_read_rate(name, draw, _support(model[name], model, constants), constants))
         elif draw in of_slabs or not is_coefficient or _is_exponentiated(draw, graph):
             _check_alone(name, draw, graph)
-            own = None if has_dims(model[name]) else model.rvs_to_transforms[model[name]]
-            scales.append(_read_scale(name, draw, own, constants))
+            scales.append(
+                _read_scale(name, draw, _support(model[name], model, constants), constants)
+            )
     return scales, rates
 
 
@@ -107,7 +122,37 @@ def _check_alone(name: str, draw: Variable, graph: ModelGraph) -> None:
         )
 
 
-def _read_rate(name: str, draw: Variable, constants: Values) -> RateVariable:
+def _support(variable: Variable, model: pm.Model, constants: Values) -> tuple[Floats, Floats]:
+    """The bounds of the distribution, and of its transform, which can confine it further."""
+    if has_dims(variable):
+        from pytensor.xtensor import as_xtensor
+
+    draw = random_output(lower_dims([variable])[0])
+    declared, default = model.rvs_to_transforms[variable], _default_transform(draw.owner.op, draw)
+    parts = getattr(declared, "transform_list", [] if declared is None else [declared])
+    if others := [type(part).__name__ for part in parts if type(part).__name__ not in ENTRYWISE]:
+        raise UnsupportedModelError(
+            f"The hyperparameter {variable.name!r} has the transform {quoted(others)}, which may "
+            "constrain it to more than an interval. Remove the transform, or use pm.sample."
+        )
+    lower, upper = np.array(-np.inf), np.array(np.inf)
+    for transform, owner in ((default, draw), (declared, variable)):
+        if transform is not None:
+            far = [as_xtensor(end) if has_dims(owner) else np.array(end) for end in (-800.0, 800.0)]
+            ends = lower_dims([transform.backward(end, *owner.owner.inputs) for end in far])
+            first, last = evaluate(ends, constants)
+            low, high = np.minimum(first, last), np.maximum(first, last)
+            # A transform that hands back its argument has no bound on that side.
+            lower = np.maximum(lower, np.where(low == -800, -np.inf, low))
+            upper = np.minimum(upper, np.where(high == 800, np.inf, high))
+    if not (lower < upper).all():
+        raise ValueError(f"The prior of {variable.name!r} and its transform leave it no values.")
+    return lower, upper
+
+
+def _read_rate(
+    name: str, draw: Variable, bounds: tuple[Floats, Floats], constants: Values
+) -> RateVariable:
     node = draw.owner
     if not isinstance(node.op, pm.Beta | pm.Uniform):
         raise UnsupportedModelError(
@@ -115,7 +160,7 @@ def _read_rate(name: str, draw: Variable, constants: Values) -> RateVariable:
             f"{distribution_name(node)} prior. Make it a number, a pm.Beta or a pm.Uniform."
         )
     centre, *given = evaluate([support_point(draw), *node.op.dist_params(node)], constants)
-    arguments: list[Any] = [*given, 0, 1] if isinstance(node.op, pm.Beta) else [1, 1, *given]
+    arguments: list[Any] = [*(given if isinstance(node.op, pm.Beta) else (1, 1)), *bounds]
     table = np.array([np.broadcast_to(each, np.shape(centre)).ravel() for each in arguments], float)
     a, b, lower, upper = table
     if not ((a > 0) & (b > 0) & (lower >= 0) & (lower < upper) & (upper <= 1)).all():
@@ -123,30 +168,70 @@ def _read_rate(name: str, draw: Variable, constants: Values) -> RateVariable:
     return RateVariable(name, draw, np.shape(centre), table)
 
 
-def _read_scale(name: str, draw: Variable, transform: Any, constants: Values) -> ScaleVariable:
-    node = draw.owner
+def _read_scale(
+    name: str, draw: Variable, support: tuple[Floats, Floats], constants: Values
+) -> ScaleVariable:
     (centre,) = evaluate([support_point(draw)], constants)
     if np.size(centre) != 1:
         raise UnsupportedModelError(
             f"{name!r} is a hyperparameter with {np.size(centre)} entries. Only a scale that is "
             "shared is supported, so make it a scalar, or use pm.sample."
         )
-    reference, bounds = float(np.ravel(centre)[0]), np.array([-np.inf, np.inf])
-    if transform := _default_transform(node.op, draw) or transform:
-        ends = [transform.backward(np.array(end), *node.inputs) for end in (-800.0, 800.0)]
-        bounds = np.ravel(evaluate(ends, constants))
-    is_positive = bool(bounds[0] >= 0)
-    if not np.isfinite(reference) or (is_positive and reference <= 0):
+    reference, bounds = float(np.ravel(centre)[0]), np.array([end.item() for end in support])
+    if not np.isfinite(reference):
         raise ValueError(f"The prior of {name!r} has impossible parameters.")
+    if not bounds[0] < reference < bounds[1]:
+        step = min(np.ptp(bounds) / 2, max(np.abs(bounds).min(), 1.0))
+        reference = bounds[0] + step if reference <= bounds[0] else bounds[1] - step
+    whole = scale = _tabulate(name, draw, reference, bounds, RANGE, constants)
+    reach = RANGE
+    while (step := _step_at_peak(scale.log_density)) > STEEPEST_STEP and reach > 1e-9:
+        reach = min(reach, np.ptp(scale.grid)) / np.clip(np.sqrt(step / STEEPEST_STEP), 1.5, 1e3)
+        peak = float(scale.value(scale.grid[scale.log_density.argmax()]))
+        scale = _tabulate(name, draw, peak, bounds, reach, constants)
+    if scale.log_density.max() <= -1e100:
+        raise ValueError(f"The prior of {name!r} has impossible parameters.")
+    if scale is not whole:
+        _check_tails(scale, whole)
+    return scale
+
+
+def _tabulate(
+    name: str, draw: Variable, reference: float, bounds: Floats, reach: float, constants: Values
+) -> ScaleVariable:
+    is_positive = bool(bounds[0] >= 0)
     with np.errstate(divide="ignore"):
         limits = np.log(bounds / reference) if is_positive else bounds - reference
-    low, high = np.clip(limits, -RANGE, RANGE)
-    grid = np.linspace(low + 1e-9, high - 1e-9, CELLS + 1)
-    bounded = bool(low > -RANGE), bool(high < RANGE)
+    low, high = np.clip(limits, -reach, reach)
+    margin = 1e-11 * reach
+    grid = np.linspace(low + margin, high - margin, CELLS + 1)
+    bounded = bool(low > -reach), bool(high < reach)
     scale = ScaleVariable(name, draw, is_positive, reference, grid, grid, bounded)
     points = scale.value(grid).reshape(-1, *[1] * draw.ndim)
     (density,) = evaluate([pm.logp(draw, points)], constants)
     density = np.nan_to_num(density.ravel(), nan=-np.inf, neginf=-np.inf) + is_positive * grid
-    return ScaleVariable(
-        name, draw, is_positive, reference, grid, np.maximum(density, -1e100), bounded
-    )
+    return replace(scale, log_density=np.maximum(density, -1e100))
+
+
+def _step_at_peak(density: Floats) -> float:
+    """How far the log density falls to a neighbour of its peak. One outside the support is none."""
+    peak = int(density.argmax())
+    around = density[max(peak - 1, 0) : peak + 2]
+    return float(density[peak] - around[around > -1e100].min(initial=density[peak]))
+
+
+def _check_tails(scale: ScaleVariable, whole: ScaleVariable) -> None:
+    """Beyond a shrunken grid the log density is taken as straight, and a heavy tail may bend."""
+    density, cell = scale.log_density, scale.grid[1] - scale.grid[0]
+    shift = scale.reference - whole.reference
+    shift = np.log(scale.reference / whole.reference) if scale.is_positive else shift
+    coordinates, true = whole.grid - shift, whole.log_density - scale.is_positive * shift
+    for end, inner, outwards in ((0, 1, -1), (-1, -2, 1)):
+        distance = outwards * (coordinates - scale.grid[end])
+        line = density[end] + (density[end] - density[inner]) * distance / cell
+        matters = (distance > 0) & (np.maximum(line, true) > density.max() - NEGLIGIBLE)
+        if (np.abs(line - true) > 0.1 + 0.05 * distance)[matters].any():
+            raise UnsupportedModelError(
+                f"The prior of {scale.name!r} has both a very narrow peak and heavy tails, which "
+                "can't be tabulated together. Make it a number, widen it, or use pm.sample."
+            )

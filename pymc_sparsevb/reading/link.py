@@ -117,11 +117,17 @@ def _match(
     """The slope and intercept for which function(t) = link(slope * t + intercept) everywhere."""
     with np.errstate(all="ignore"):
         ends = inverse(function(np.multiply.outer([0.0, 1.0], np.ones(shape))))
+        # A row with no exposure has an infinite intercept, and any slope. It takes the others'.
+        is_fixed = np.isinf(ends[0]) & (ends[0] == ends[1])
         slope, intercept = ends[1] - ends[0], ends[0]
+        if is_fixed.all():
+            return None
+        slope = np.where(is_fixed, np.median(slope[~is_fixed]), slope)
         if not (np.isfinite(slope).all() and slope.all()):
             return None
         scores = _test_scores(shape)
-        found, expected = function((scores - intercept) / slope), link(scores)
+        found = function((scores - np.where(is_fixed, 0.0, intercept)) / slope)
+        expected = link(np.where(is_fixed, intercept, scores))
     # Rounding is forgiven, but not a floor or a ceiling, however small: that is a clip.
     precision = np.finfo(pytensor.config.floatX).eps
     with np.errstate(invalid="ignore"):

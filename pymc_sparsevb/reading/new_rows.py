@@ -204,7 +204,7 @@ def _paired_numbers(
 
 def _all_occur(some: Floats, every: Floats) -> bool:
     """Up to rounding, and in any order, because the rows may have been flattened or transposed."""
-    some, every = some.ravel(), np.sort(every, axis=None)
-    tolerance = 1e-9 * np.abs(every).max()
+    some, every = some[np.isfinite(some)], np.sort(every[np.isfinite(every)])
+    tolerance = 1e-9 * np.abs(every).max(initial=0.0)
     nearest = every[np.searchsorted(every, some - tolerance).clip(max=len(every) - 1)]
     return bool((np.abs(nearest - some) <= tolerance).all())

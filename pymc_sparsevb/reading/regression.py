@@ -82,7 +82,7 @@ def _read(model: pm.Model, data: Mapping[str, Any] | None, layout_only: bool) ->
     labels = label_coefficients(model, base.priors, base.design)
     if not layout_only:
         check_counts(graph.response_name, response, base.observations.ravel(), base.weights)
-    problem = _make_problem(base)
+    problem = _make_problem(base, graph.response_name, layout_only)
     _check_finite(problem, labels)
     check_against_graph(base, problem, graph, response)
 
@@ -147,22 +147,38 @@ def _by_column(design: Design, table: Floats) -> Floats:
     return np.concatenate([table[0], table[1, design.spiked]])
 
 
-def _make_problem(read: Conditional) -> Problem:
+def _make_problem(read: Conditional, name: str, layout_only: bool) -> Problem:
     design, priors, spiked = read.design, read.priors, read.design.spiked
     inclusion = np.where(design.silenced, 0.0, np.append(priors.probability, 1.0)[design.indicator])
     mean, sd = read.effect_priors
+    y, is_certain = read.observations.ravel().astype(float), _certain_rows(read, name, layout_only)
     return Problem(
         columns=design.columns[np.r_[: len(design.slab), spiked]]
         if len(spiked)
         else design.columns,
-        offset=design.offset,
-        likelihood=read.family(read.observations.ravel().astype(float), read.weights),
+        offset=np.where(is_certain, 0.0, design.offset),
+        likelihood=read.family(y * ~is_certain, read.weights * ~is_certain),
         prior_inclusion=np.append(inclusion, 1 - inclusion[spiked]),
         slab_mean=_by_column(design, mean),
         slab_variance=_by_column(design, sd) ** 2,
         indicators=np.append(design.indicator, design.indicator[spiked]),
         spiked=spiked,
     )
+
+
+def _certain_rows(read: Conditional, name: str, layout_only: bool) -> Flags:
+    """The rows that can have only one response, as with no exposure, and so say nothing."""
+    offset, y = read.design.offset, read.observations.ravel()
+    with np.errstate(all="ignore"):
+        only = read.family.mean(offset) * read.weights
+    is_certain = np.isinf(offset) & np.isfinite(only)
+    if (impossible := is_certain & (y != only)).any() and not layout_only:
+        row = impossible.argmax()
+        raise ValueError(
+            f"Row {row} of {name!r} is {y[row]:g}, but the model allows only {only[row]:g} there, "
+            "as when the exposure is zero. Correct that row, or drop it."
+        )
+    return is_certain
 
 
 def _check_finite(problem: Problem, labels: list[Label]) -> None:

@@ -17,7 +17,7 @@ from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.reading.evaluate import evaluate
 from pymc_sparsevb.reading.graph import lower_dims
 from pymc_sparsevb.reading.regression import read_regression
-from pymc_sparsevb.results.groups import FORMAT_VERSION, layout_dataset
+from pymc_sparsevb.results.groups import FORMAT_VERSION, draw_totals, layout_dataset
 
 SUMMARIES = ["sd_if_included", "pip_mcse", "mean_mcse", "sd_mcse", "ess", "r_hat", "sampling_share"]
 
@@ -39,7 +39,33 @@ def own_group(idata: Result, name: str) -> xr.Dataset | None:
 
 
 def own_selection(idata: Result) -> xr.Dataset | None:
-    return own_group(idata, "selection")
+    """The `selection` group, unless the draws are no longer the ones that it came with."""
+    selection, posterior = own_group(idata, "selection"), get_group(idata, "posterior")
+    if selection is None or posterior is None:
+        return selection
+    if "draw_totals" not in selection.attrs:  # an earlier release's, or it had no draws
+        is_own = posterior.attrs.get("created_at") == selection.attrs.get("created_at")
+        return selection if is_own else None
+    stored = json.loads(selection.attrs["draw_totals"])
+    # Selecting some coefficients leaves their draws as they were.
+    lacking = missing_variables(selection, posterior)
+    held = {str(name): posterior[name].to_numpy() for name in stored.keys() & set(posterior)}
+    for name, total in draw_totals({k: x for k, x in held.items() if k not in lacking}).items():
+        if not np.isclose(total, stored[name], rtol=1e-9, atol=0, equal_nan=True):
+            return None
+    return selection if count_draws(posterior) == selection.attrs["n_draws"] else None
+
+
+def all_coefficients(group: xr.Dataset) -> xr.Dataset:
+    """A group in its fitted order, for an answer that involves every coefficient at once."""
+    if "position" not in group:
+        return group
+    if not np.array_equal(np.sort(group["position"]), np.arange(group.attrs["n_coefficients"])):
+        raise ValueError(
+            "This needs every coefficient, and some were selected from the result. Use the whole "
+            "result, and select from the answer."
+        )
+    return group.isel(coefficient=np.argsort(group["position"].to_numpy()))
 
 
 def get_selection(
@@ -51,6 +77,9 @@ def get_selection(
     if "possibility" in idata:
         raise ValueError("A result of fit_im has no inclusion indicators. Use confidence_interval.")
     posterior = get_group(idata, "posterior")
+    # Draws that were changed still go by the fit's layout, unless they are of another model.
+    if (former := own_group(idata, "selection")) is not None and posterior is not None:
+        like, model = former, model if missing_variables(former, posterior) else None
     if model is None and like is None:
         model = pm.Model.get_context(error_if_none=False)
     if posterior is not None and model is not None:

@@ -1,11 +1,14 @@
 """The `models` group."""
 
+from dataclasses import replace
+
 import numpy as np
 import xarray as xr
 
 from pymc_sparsevb.reading.regression import Regression
 from pymc_sparsevb.results.groups import coefficient_dataset
 from pymc_sparsevb.selection.averaging import scoring, summaries
+from pymc_sparsevb.selection.averaging.correction import correct_one
 from pymc_sparsevb.selection.averaging.evidence import PERFECT_BONUS
 from pymc_sparsevb.selection.averaging.priors import Conjugacy
 from pymc_sparsevb.selection.averaging.scoring import Average
@@ -28,6 +31,9 @@ def models_dataset(
     baseline, of_median, *evidences = scoring.score(
         space, np.vstack([smallest, median, average.best])
     )[:, 0]
+    if average.log_corrections is not None:
+        baseline += correct_one(space, smallest[0], 0, rng).log_mass
+        evidences = list(evidences + average.log_corrections[: len(evidences)])
     factors = np.array(evidences) - baseline
     variables = {
         "included": (("model", "coefficient"), summaries.column_flags(space, frame, average.best)),
@@ -38,10 +44,20 @@ def models_dataset(
     }
     singles = {"best": average.best[:1]} | ({"median": median} if of_median > -np.inf else {})
     for name, model in singles.items() if n_draws else ():
-        repeated = np.repeat(model, SINGLE_MODEL_DRAWS, axis=0)
-        draws = summaries.draw_effects(regression.problem, conjugacy, space, frame, repeated, rng)
-        columns, effects = draws.column[draws.draw == 0], draws.effect.reshape(len(repeated), -1)
-        exact = summaries.marginals(space, frame, scoring.moments(space, model, np.ones(1)))
+        if average.log_corrections is None:
+            sums, repeated = (
+                scoring.moments(space, model, np.ones(1)),
+                model.repeat(SINGLE_MODEL_DRAWS, 0),
+            )
+            single = replace(average, sums=sums, sampled=repeated)
+        else:
+            single = correct_one(space, model[0], SINGLE_MODEL_DRAWS, rng)
+        draws = summaries.draw_effects(regression.problem, conjugacy, space, frame, single, rng)
+        columns, effects = (
+            draws.column[draws.draw == 0],
+            draws.effect.reshape(SINGLE_MODEL_DRAWS, -1),
+        )
+        exact = summaries.marginals(space, frame, single.sums)
         effects += exact.mean_if_included[columns] - effects.mean(axis=0)
         variables[f"{name}_columns"] = f"{name}_column", columns
         variables[f"{name}_effects"] = ("sample", f"{name}_column"), effects

@@ -134,8 +134,10 @@ def compare(
     own = {name: own_selection(idata) for name, idata in fits.items()}
     groups = {name: own_group(idata, "possibility") for name, idata in fits.items()}
     possibilistic = {name: group for name, group in groups.items() if group is not None}
-    like = next((selection for selection in own.values() if selection is not None), None)
-    methods = {name: "pm.sample" if s is None else s.attrs["method"] for name, s in own.items()}
+    stored = {name: s for name in fits if (s := own_group(fits[name], "selection")) is not None}
+    like = next(iter(stored.values()), None)
+    methods = dict.fromkeys(fits, "pm.sample") | dict.fromkeys(stored, "edited draws")
+    methods |= {name: s.attrs["method"] for name, s in own.items() if s is not None}
     methods |= {name: f"fit_im, {group.attrs['method']}" for name, group in possibilistic.items()}
     if reference is None:
         exact = [name for name in fits if methods[name] in ("pm.sample", "gibbs")]

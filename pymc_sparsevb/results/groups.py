@@ -67,7 +67,14 @@ def coefficient_dataset(regression: Regression, arrays: Mapping[str, Array]) -> 
     labels = regression.labels
     mixed = len(set(map(type, labels))) > 1
     coords = {"coefficient": np.array(list(map(str, labels)) if mixed else labels)}
-    return xr.Dataset({name: ("coefficient", array) for name, array in arrays.items()}, coords)
+    arrays = {**arrays, "position": np.arange(len(labels))}
+    variables = {name: ("coefficient", array) for name, array in arrays.items()}
+    return xr.Dataset(variables, coords, {"n_coefficients": len(labels)})
+
+
+def draw_totals(draws: Mapping[str, Array]) -> dict[str, float]:
+    """Sums by which to recognise these draws, in whatever order they are."""
+    return {name: float(array.sum()) for name, array in draws.items()}
 
 
 def coefficient_index(selection: xr.Dataset) -> pd.Index:

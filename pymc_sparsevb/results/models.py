@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 import pymc as pm
+import xarray as xr
 
 from pymc_sparsevb.arrays import Flags, Floats
 from pymc_sparsevb.compat import Result, get_group
 from pymc_sparsevb.results.access import (
+    all_coefficients,
     get_selection,
     inclusion_draws,
     missing_variables,
     own_group,
+    own_selection,
 )
 from pymc_sparsevb.results.groups import coefficient_index
 from pymc_sparsevb.results.plots import get_axes, shorten
@@ -62,15 +65,20 @@ def single_model_effects(idata: Result, which: str) -> Floats:
     """Draws of all the effects within the best or the median-probability model."""
     if which not in ("best", "median"):
         raise ValueError(f'using must be "average", "best" or "median", not {which!r}.')
-    models = own_group(idata, "models")
+    models = _own_models(idata)
     if models is None or f"{which}_effects" not in models:
         raise ValueError(
-            f'using="{which}" needs a result of fit_bas with draws, in which that model\'s columns '
-            "are linearly independent."
+            f'using="{which}" needs a result of fit_bas with its own draws, in which that '
+            "model's columns are linearly independent."
         )
     effects = np.zeros((models.sizes["sample"], models.sizes["coefficient"]))
     effects[:, models[f"{which}_columns"].to_numpy()] = models[f"{which}_effects"].to_numpy()
     return effects
+
+
+def _own_models(idata: Result) -> xr.Dataset | None:
+    models = own_group(idata, "models")
+    return None if models is None or own_selection(idata) is None else all_coefficients(models)
 
 
 def _likeliest(
@@ -78,7 +86,7 @@ def _likeliest(
 ) -> tuple[pd.Index, Flags, Floats, Floats]:
     if isinstance(n, bool) or not isinstance(n, Integral) or n < 1:
         raise ValueError(f"n must be a whole number of at least 1, but it is {n!r}.")
-    selection, models = get_selection(idata, model), get_group(idata, "models")
+    selection, models = all_coefficients(get_selection(idata, model)), _own_models(idata)
     masked = selection["indicator_variable"].to_numpy() != ""
     labels, posterior = coefficient_index(selection)[masked], get_group(idata, "posterior")
     if models is not None:

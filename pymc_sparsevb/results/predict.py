@@ -18,6 +18,7 @@ from pymc_sparsevb.reading import forms
 from pymc_sparsevb.reading.prediction import read_new_predictor
 from pymc_sparsevb.reading.priors import FreeVariable, Priors
 from pymc_sparsevb.results.access import (
+    all_coefficients,
     count_draws,
     effect_draws,
     fitted_data,
@@ -79,6 +80,7 @@ def predict(
     new = read_new_predictor(model, data or {}, fitted_data(idata, model))
     predictor, priors, index = new.predictor, new.priors, new.index
     if selection is not None:
+        selection = all_coefficients(selection)
         _check_same_model(json.loads(selection.attrs["variable_sizes"]), priors)
         _check_same_order(selection, model)
     indicators, slabs = _points(idata, model, priors, plug_in, using)
@@ -118,19 +120,19 @@ def _points(
         effects = single_model_effects(idata, using)
         effects = effects.mean(axis=0, keepdims=True) if plug_in else effects
     elif plug_in:
-        effects = get_selection(idata, model)["mean"].to_numpy()[None]
+        effects = all_coefficients(get_selection(idata, model))["mean"].to_numpy()[None]
     else:
         points = _posterior_draws(posterior, model, priors)
         if len(priors.indicators + priors.slabs) == len(model.free_RVs):
             return points
-        layout = get_selection(idata, model)
+        layout = all_coefficients(get_selection(idata, model))
         if "factor" not in layout or posterior is None:
             return points
         if missing := missing_variables(layout, posterior):
             raise ValueError(f"predict needs draws of {quoted(missing)}. Keep them in var_names.")
         return _with_effects(layout, priors, effect_draws(layout, posterior)[1], *points)
     prior = (np.tile(each, (len(effects), 1)) for each in (priors.probability, priors.mean[0]))
-    return _with_effects(get_selection(idata, model), priors, effects, *prior)
+    return _with_effects(all_coefficients(get_selection(idata, model)), priors, effects, *prior)
 
 
 def _check_same_model(sizes: Mapping[str, int], priors: Priors) -> None:

@@ -52,6 +52,11 @@ class Scale:
         """The least and the greatest coordinate on the grid whose density isn't zero."""
         return self.grid[self.log_density > self.log_density.max() - 1e6][[0, -1]]
 
+    @cached_property
+    def prior_precision(self) -> float:
+        chances, cell = softmax(self.log_density), self.grid[1] - self.grid[0]
+        return float(1 / (chances @ (self.grid - chances @ self.grid) ** 2 + cell**2 / 12))
+
     def log_conditional(
         self, coordinate: float, powers: Floats, counts: Array, squares: Array
     ) -> Floats:
@@ -88,10 +93,18 @@ class Pool:
         """Of one model in which k of them are 1, for each k."""
         included = np.arange(self.size + 1)
         a, b = self.a + included, self.b + self.size - included
-        from_below = betainc(a, b, self.upper) - betainc(a, b, self.lower)
-        from_above = betaincc(a, b, self.lower) - betaincc(a, b, self.upper)
-        within = np.maximum(np.maximum(from_below, from_above), 1e-300)
-        return betaln(a, b) - betaln(self.a, self.b) + np.log(within / (self.upper - self.lower))
+        within = beta_mass(a, b, self.lower, self.upper)
+        whole = beta_mass(self.a, self.b, self.lower, self.upper)
+        return betaln(a, b) - betaln(self.a, self.b) + np.log(within / whole)
+
+
+def beta_mass(
+    a: Floats | float, b: Floats | float, lower: Floats | float, upper: Floats | float
+) -> Floats:
+    """The probability of an interval under Beta(a, b), from whichever tail keeps the precision."""
+    from_below = betainc(a, b, upper) - betainc(a, b, lower)
+    from_above = betaincc(a, b, lower) - betaincc(a, b, upper)
+    return np.maximum(np.maximum(from_below, from_above), 1e-300)
 
 
 def draw_on_grid(grid: Floats, chances: Floats, rng: np.random.Generator, count: int = 0) -> Floats:

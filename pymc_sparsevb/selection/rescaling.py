@@ -32,6 +32,7 @@ class Scales(NamedTuple):
     grids: Floats  # each one's start and step
     densities: Floats
     tail_slopes: Floats
+    prior_precisions: Floats
     previous: Floats  # room for the coordinates, while a move is tried
     classes: Indices
     powers: Floats  # by class and scale
@@ -51,6 +52,7 @@ def make_scales(problem: Problem, coordinates: Floats, n_records: int) -> Scales
         np.array([[scale.grid[0], scale.grid[1] - scale.grid[0]] for scale in scales]),
         np.array([scale.log_density for scale in scales]),
         np.array([scale.tail_slopes for scale in scales]),
+        np.array([scale.prior_precision for scale in scales]),
         np.empty(len(scales)),
         classes,
         powers,
@@ -91,7 +93,7 @@ def rescale(
     counts[-1], squares[-1] = len(predictor), -2 * current
 
     for scale in range(len(scales.coordinates)):
-        information = 0.5
+        information = max(scales.prior_precisions[scale], 0.5)
         for kind in range(len(counts)):
             information += 2 * counts[kind] * scales.powers[kind, scale] ** 2
         height = _height(scales, scale, scales.coordinates[scale])

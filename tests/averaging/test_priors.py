@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import pymc_sparsevb as svb
 from examples.averaging import linear_model
@@ -98,7 +98,7 @@ def test_known_noise():
 
 @pytest.mark.parametrize("slab", ["normal", "g-prior"])
 @pytest.mark.parametrize("family", ["logit", "probit", "Poisson"])
-def test_laplaces_method(family, slab):
+def test_binary_and_count_responses(family, slab):
     y = np.round(np.exp(Y / 3)) if family == "Poisson" else 1.0 * (Y > 0.5)
     with pm.Model():
         gamma = pm.Bernoulli("gamma", 0.5, shape=5)
@@ -132,10 +132,14 @@ def test_laplaces_method(family, slab):
         )
         eta = design @ best.x
         curvature = (2 * rows(eta) - rows(eta + 1e-3) - rows(eta - 1e-3)) / 1e-6
-        volume = np.linalg.slogdet(design.T * curvature @ design + precision)[1]
-        return (np.linalg.slogdet(precision)[1] - volume) / 2 - best.fun
+        hessian = design.T * curvature @ design + precision
+        proposal = stats.multivariate_t(best.x, np.linalg.inv(hessian), df=5, seed=0)
+        draws = proposal.rvs(40_000).reshape(-1, len(centre))
+        prior = stats.multivariate_normal(centre, np.linalg.inv(precision))
+        logs = prior.logpdf(draws) + rows(draws @ design.T).sum(axis=1) - proposal.logpdf(draws)
+        return special.logsumexp(logs)
 
-    assert pips(idata) == pytest.approx(average(5, log_evidence)[0], abs=2e-4)
+    assert pips(idata) == pytest.approx(average(5, log_evidence)[0], abs=0.006)
 
 
 @pytest.mark.parametrize("method", ["enumerate", "bas"])
@@ -289,3 +293,19 @@ def test_bic_is_the_same_however_trials_are_grouped():
             pm.Binomial("y", n, logit_p=pm.Flat("alpha") + x * slope, observed=observed)
             found.append(svb.effects(svb.fit_bas(evidence="bic", draws=0))["pip"].iloc[0])
     assert 0.1 < found[0] == pytest.approx(found[1], abs=1e-6)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("max_size", [1, 2, 3, 5])
+def test_the_prior_inclusion_allows_for_a_largest_size(max_size, shared):
+    chances = np.array([0.2, 0.7, 1.0, 0.5, 0.5])
+    with pm.Model():
+        own = pm.Bernoulli("own", chances[:3])
+        others = pm.Bernoulli("others", pm.Beta("rho", 2, 2) if shared else 0.5, shape=2)
+        effects = pm.math.concatenate([own, others]) * pm.Normal("beta", shape=5)
+        pm.Normal("y", X @ effects, 1, observed=Y)
+        found = svb.fit_bas(max_size=max_size, draws=0)["selection"]["prior_inclusion"]
+    models = np.array(all_models(5), bool)
+    weights = np.where(models, chances, 1 - chances).prod(axis=1) * (models.sum(axis=1) <= max_size)
+    weights *= np.where(models[:, 3] == models[:, 4], 1.2, 0.8) if shared else 1
+    assert found.to_numpy() == pytest.approx(weights @ models / weights.sum())

@@ -2,7 +2,8 @@
 
 import json
 import weakref
-from dataclasses import asdict, replace
+from collections import deque
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -49,8 +50,22 @@ LAYOUT: dict[str, dict[str, tuple[str, ...]]] = {
 
 VARIANTS = ("", "_plus", "_minus")  # the surfaces at the best nuisance values, and on either side
 
-# While a result lives, so does the fit behind it, with its model's graph compiled.
-_remembered: dict[tuple[str, int], tuple[pm.Model, Inference]] = {}
+RECENT_FITS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class _Fit:
+    """The fit behind a result, with its model's graph compiled."""
+
+    model: pm.Model
+    inference: Inference
+    users: set[int] = field(default_factory=set)  # the ids of the results that keep it alive
+
+
+# A fit lives as long as any result that has used it. The latest live on regardless, because a copy
+# such as fit_im().sel(draw=...) outlives its original before it has asked anything.
+_remembered: weakref.WeakValueDictionary[tuple[str, int], _Fit] = weakref.WeakValueDictionary()
+_recent: deque[_Fit] = deque(maxlen=RECENT_FITS)
 
 
 def possibility_dataset(inference: Inference) -> xr.Dataset:
@@ -87,18 +102,25 @@ def possibility_dataset(inference: Inference) -> xr.Dataset:
 
 
 def remember(idata: Result, model: pm.Model, inference: Inference) -> None:
-    key = _key(_group(idata))
-    _remembered[key] = model, inference
-    weakref.finalize(idata, _remembered.pop, key, None)
+    fit = _remembered[_key(_group(idata))] = _Fit(model, inference)
+    _recent.append(fit)
+    _keep_while(idata, fit)
+
+
+def _keep_while(idata: Result, fit: _Fit) -> None:
+    if id(idata) not in fit.users:
+        fit.users.add(id(idata))
+        weakref.finalize(idata, lambda key: fit.users.discard(key), id(idata))
 
 
 def recall(idata: Result, model: pm.Model | None) -> Inference:
     """The fit behind a result: the one in memory, or one rebuilt from the group and the model."""
     group = _group(idata)
-    if (known := _remembered.get(_key(group))) and model in (None, known[0]):
-        return known[1]
+    if (known := _remembered.get(_key(group))) and model in (None, known.model):
+        _keep_while(idata, known)
+        return known.inference
     if (model := model or pm.Model.get_context(error_if_none=False)) is None:
-        raise ValueError("A result that was loaded from a file needs its model: pass model=model.")
+        raise ValueError("A result that was loaded or copied needs its model: pass model=model.")
     inference = _rebuild(group, model)
     remember(idata, model, inference)
     return inference

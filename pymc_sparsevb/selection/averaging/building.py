@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 
 from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
 from pymc_sparsevb.errors import UnsupportedModelError
-from pymc_sparsevb.families.likelihood import Binomial, Rows
+from pymc_sparsevb.families.likelihood import Rows
 from pymc_sparsevb.selection.averaging import evidence as kinds
 from pymc_sparsevb.selection.averaging.evidence import Evidence, empty_table
 from pymc_sparsevb.selection.averaging.priors import Conjugacy, Zellner
@@ -74,9 +74,9 @@ def build_space(
         )
     costs = np.log(np.where(slab > 0, slab, 1.0)) / 2
     if criterion:
-        # A Binomial row is as many observations as it has trials.
-        is_binomial = isinstance(problem.likelihood, Binomial)
-        n = problem.likelihood.weights.sum() if is_binomial else problem.n_rows
+        # A Binomial row is as many observations as it has trials, and one with no exposure is none.
+        likelihood = problem.likelihood
+        n = problem.n_rows if likelihood.is_quadratic else likelihood.weights.sum()
         costs -= {"bic": np.log(n) / 2, "aic": 1.0, "eb-local": 0.0}[criterion]
     elif matched and conjugacy.mixture is None:
         costs -= np.log1p(1 / ratio) / 2

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from pymc_sparsevb.arrays import Flags, Floats
+from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.errors import UnsupportedModelError
 from pymc_sparsevb.selection.averaging.fitting import fit_models, new_bench
 from pymc_sparsevb.selection.averaging.space import Space, empty_sums, log_priors
@@ -28,6 +28,10 @@ class Average:
     errors: Floats | None = None  # of `sums`
     rounds: int = 0
     finished: bool = True
+    # Once Laplace's approximation is corrected: a draw within each sampled model, and what was
+    # added to the log evidences of the best models and then of the sampled ones.
+    effects: Floats | None = None
+    log_corrections: Floats | None = None
 
 
 def score(space: Space, models: Flags) -> Floats:
@@ -74,6 +78,15 @@ def renormalise(
     sampled = models[rng.choice(len(models), n_draws, p=weights)]
     sums = moments(space, models, weights)
     return Average(sums, models[best], weights[best], sampled, len(models), logsumexp(logs))
+
+
+def distinct(models: Flags) -> tuple[Flags, Indices]:
+    """The different ones in the order of their first rows, and each row's number among them."""
+    numbers: dict[bytes, int] = {}
+    places = np.array(
+        [numbers.setdefault(model.tobytes(), len(numbers)) for model in models], np.intp
+    )
+    return models[np.unique(places, return_index=True)[1]], places
 
 
 def top(logs: Floats, count: int = KEPT_MODELS) -> np.ndarray:

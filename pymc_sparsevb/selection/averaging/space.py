@@ -9,6 +9,7 @@ from math import comb
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaln, logsumexp
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.compiled import macro
@@ -99,3 +100,31 @@ def tally(
 def empty_sums(space: Space) -> Floats:
     """For the columns, the functionals and, last, the total weight and that times E sigma^2."""
     return np.zeros((3, len(space.costs) + len(space.functionals) + 1))
+
+
+def prior_inclusion(space: Space) -> Floats:
+    """Each unit's prior probability, given that no more than `most_units` are in.
+
+    The total weight of the models of size k is the coefficient of t^k in the product of
+    (1 + odds * t) over the units. Leaving one unit out takes the products before it and after it.
+    """
+    most, own = space.most_units, np.flatnonzero(~space.pooled)
+    sizes, n_pooled = np.arange(most + 1), int(space.pooled.sum())
+    of_pool = np.full(most + 1, -np.inf)
+    counts = sizes[: n_pooled + 1]
+    of_pool[counts] = space.pool_prior[counts] - betaln(counts + 1, n_pooled - counts + 1)
+
+    def products(start: Floats, log_odds: Floats) -> Floats:
+        rows = [start]
+        for each in log_odds:
+            rows.append(np.logaddexp(rows[-1], np.append(-np.inf, rows[-1][:-1] + each)))
+        return np.array(rows)
+
+    before = products(of_pool, space.log_odds[own])
+    # Starting from all ones makes each coefficient the sum over that size and every smaller one.
+    after = products(np.zeros(most + 1), space.log_odds[own][::-1])[::-1]
+    total, chances = logsumexp(before[-1]), np.zeros(len(space.log_odds))
+    others = np.logaddexp.reduce(before[:-1, :-1] + after[1:, -2::-1], axis=1, initial=-np.inf)
+    chances[own] = np.exp(space.log_odds[own] + others - total)
+    chances[space.pooled] = np.exp(of_pool + after[0, ::-1] - total) @ sizes / max(n_pooled, 1)
+    return chances

@@ -8,7 +8,7 @@ from pymc_sparsevb.selection.averaging import evidence as kinds
 from pymc_sparsevb.selection.averaging import scoring
 from pymc_sparsevb.selection.averaging.priors import Conjugacy
 from pymc_sparsevb.selection.averaging.scoring import Average
-from pymc_sparsevb.selection.averaging.space import Frame, Space, log_priors
+from pymc_sparsevb.selection.averaging.space import Frame, Space, log_priors, prior_inclusion
 from pymc_sparsevb.selection.hyperpriors import Scale, draw_on_grid
 from pymc_sparsevb.selection.problem import Draws, Marginals, Problem
 
@@ -54,12 +54,20 @@ def draw_effects(
     conjugacy: Conjugacy,
     space: Space,
     frame: Frame,
-    models: Flags,
+    average: Average,
     rng: np.random.Generator,
 ) -> Draws:
-    """One draw within each of the models."""
-    scores, (estimates, errors) = scoring.estimates(space, models, rng)
+    """One draw within each of the sampled models."""
+    models = average.sampled
+    if average.effects is None:
+        scores, (estimates, errors) = scoring.estimates(space, models, rng)
+    else:
+        distinct, places = scoring.distinct(models)
+        scores = scoring.score(space, distinct)[places]
+        estimates, errors = average.effects, 0 * average.effects
     log_evidence, explained, sizes = scores.T
+    if average.log_corrections is not None:
+        log_evidence += average.log_corrections[len(average.best) :]
     evidence, g, variance = space.evidence, np.full(len(models), np.inf), np.ones(len(models))
     if evidence.kind != kinds.KNOWN_NOISE:
         share = np.maximum(1 - explained / evidence.total, kinds.LEAST_SHARE)
@@ -103,3 +111,10 @@ def _spread(frame: Frame, values: np.ndarray) -> np.ndarray:
     result = np.zeros((*values.shape[:-1], frame.n_columns), values.dtype)
     result[..., frame.order] = values
     return result
+
+
+def limited_prior(problem: Problem, space: Space, frame: Frame) -> Floats:
+    """Each column's prior inclusion probability under the limit on a model's size."""
+    chances, free = problem.prior_inclusion.copy(), space.starts[[0, -1]] - space.n_base
+    chances[frame.order[slice(*free)]] = np.repeat(prior_inclusion(space), np.diff(space.starts))
+    return chances

@@ -1,0 +1,228 @@
+"""Correct an average over models from Laplace's approximation to the exact posterior.
+
+The best models, and a sample of the others, are weighed again by importance sampling. The change
+that this makes among them is applied to the whole average: as a ratio to each column's odds and
+variance, and as a shift to its mean. The draws are resampled from the same weighted draws.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Flags, Floats, Indices
+from pymc_sparsevb.selection.averaging.fitting import new_bench
+from pymc_sparsevb.selection.averaging.importance import Weighed, weigh_models
+from pymc_sparsevb.selection.averaging.scoring import Average, distinct
+from pymc_sparsevb.selection.averaging.space import Space, empty_sums
+from pymc_sparsevb.selection.problem import Report
+
+LEAST_SAMPLE = 2000  # of models from the search, which stand for those that aren't among the best
+LEAST_DRAWS, DRAWS_PER_RESULT = 16, 4  # in any model, and for each draw that is kept
+SINGLE_DRAWS = 2000  # in a model whose own evidence is needed
+# The goals are for the error in an inclusion probability, and for the draws' effective size, as a
+# multiple of those that are kept. Each pass has several times as many draws as the last.
+ERROR_GOAL, SIZE_GOAL, MOST_PASSES, MOST_GROWTH = 0.005, 2.0, 3, 8.0
+WORST_ERROR, LEAST_SIZE = 0.025, 200  # beyond these, the fit hasn't converged
+CHUNKS = 16
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """Weighted draws within some models."""
+
+    models: Flags
+    counts: Indices
+    weighed: Weighed
+    probabilities: Floats  # of the models, corrected
+
+    @property
+    def owners(self) -> Indices:
+        return np.repeat(np.arange(len(self.models)), self.counts)
+
+    @property
+    def draw_weights(self) -> Floats:
+        return self.weighed.shares * self.probabilities[self.owners]
+
+
+def correct_average(
+    space: Space,
+    average: Average,
+    n_draws: int,
+    in_order: bool,
+    rng: np.random.Generator,
+    mapper: Callable[..., Iterable],
+    report: Report,
+) -> Average:
+    """`in_order` says that the sampled models are from Markov chains, whose order must be kept."""
+    n_best = len(average.best)
+    models, places = distinct(np.vstack([average.best, average.sampled]))
+    visits = np.bincount(places[n_best:], minlength=len(models))
+    rest = max(1 - average.probabilities.sum(), 0.0) / max(visits[n_best:].sum(), 1)
+    weights = np.append(average.probabilities, rest * visits[n_best:])
+    weights /= weights.sum()
+
+    wanted = max(n_draws, LEAST_SAMPLE)
+    shares, total = weights, float(DRAWS_PER_RESULT * wanted)
+    for _ in range(MOST_PASSES):
+        found = _weigh(space, models, weights, total * shares, rng, mapper, report)
+        errors = _inclusion_errors(found, found.weighed.variances)
+        size = 1 / (found.draw_weights**2).sum()
+        shortfall = max((errors.max(initial=0) / ERROR_GOAL) ** 2, SIZE_GOAL * wanted / size)
+        if shortfall <= 1:
+            break
+        shares = found.probabilities
+        total = min(1.5 * shortfall, MOST_GROWTH) * max(total, found.counts.sum() / 2)
+
+    # The sampled models add an error of their own, in so far as their weights changed.
+    ratio = weights @ found.weighed.ratios
+    changes = np.append(np.zeros(n_best), 1 / visits[n_best:])
+    changes *= (1 - ratio / np.maximum(found.weighed.ratios, 1e-100)) ** 2
+    errors = _inclusion_errors(found, found.weighed.variances + changes)
+    sums = _transfer(average.sums, found.weighed.laplace_sums, found.weighed.exact_sums / ratio)
+    of_moments = 2 * np.sqrt(found.probabilities**2 @ (found.weighed.variances + changes))
+    table = _error_table(space, sums, errors, of_moments)
+
+    chosen = _resample(found.draw_weights, n_draws, rng)
+    chosen = chosen[np.argsort(_times(found, places[n_best:], in_order, rng)[chosen], stable=True)]
+    log_ratios = np.log(np.maximum(found.weighed.ratios, 1e-300))
+    order = np.argsort(-found.probabilities[:n_best], stable=True)
+    is_precise = errors.max(initial=0) < WORST_ERROR and size > LEAST_SIZE
+    return replace(
+        average,
+        sums=sums,
+        best=average.best[order],
+        probabilities=(average.probabilities * found.weighed.ratios[:n_best] / ratio)[order],
+        sampled=models[found.owners[chosen]],
+        log_mass=average.log_mass + np.log(ratio),
+        errors=table if average.errors is None else np.hypot(average.errors, table),
+        finished=average.finished and bool(is_precise),
+        effects=_effects(space, found, chosen),
+        log_corrections=np.append(log_ratios[order], log_ratios[found.owners[chosen]]),
+    )
+
+
+def correct_one(space: Space, model: Flags, n_draws: int, rng: np.random.Generator) -> Average:
+    """The exact posterior within one model. Its `log_mass` is the correction to its evidence."""
+    counts = np.array([max(SINGLE_DRAWS, 2 * DRAWS_PER_RESULT * n_draws)])
+    found = _weigh(space, model[None], np.ones(1), counts, rng, map, lambda *_: None)
+    chosen, (ratio,) = (
+        rng.permutation(_resample(found.draw_weights, n_draws, rng)),
+        found.weighed.ratios,
+    )
+    return Average(
+        found.weighed.exact_sums / ratio,
+        model[None],
+        np.ones(1),
+        np.tile(model, (n_draws, 1)),
+        n_models=1,
+        log_mass=np.log(ratio),
+        effects=_effects(space, found, chosen),
+    )
+
+
+def _weigh(
+    space: Space,
+    models: Flags,
+    weights: Floats,
+    counts: Floats,
+    rng: np.random.Generator,
+    mapper: Callable[..., Iterable],
+    report: Report,
+) -> _Pass:
+    even = 2 * np.ceil(np.maximum(counts, LEAST_DRAWS) / 2).astype(np.intp)
+    entries = even * _sizes(space, models)
+
+    def run(some: Indices, generator: np.random.Generator) -> Weighed:
+        of_models, sums = np.empty((2, len(some))), (empty_sums(space), empty_sums(space))
+        out = Weighed(*of_models, *sums, np.empty(even[some].sum()), np.empty(entries[some].sum()))
+        weigh_models(
+            space, new_bench(space), models[some], weights[some], even[some], out, generator
+        )
+        return out
+
+    pieces = np.array_split(np.arange(len(models)), min(CHUNKS, 1 + len(models) // 64))
+    parts: list[Weighed] = []
+    for part in mapper(run, pieces, rng.spawn(len(pieces))):
+        parts.append(part)
+        report("Correcting the evidences", len(parts), len(pieces))
+    weighed = Weighed(
+        *(
+            np.sum(arrays, axis=0) if name.endswith("_sums") else np.concatenate(arrays)
+            for name, arrays in zip(Weighed._fields, zip(*parts, strict=True), strict=True)
+        )
+    )
+    return _Pass(models, even, weighed, weights * weighed.ratios / (weights @ weighed.ratios))
+
+
+def _sizes(space: Space, models: Flags) -> Indices:
+    return space.starts[0] + models @ np.diff(space.starts)
+
+
+def _inclusion_errors(found: _Pass, variances: Floats) -> Floats:
+    """Of each unit's probability, given the variances of the models' log weights."""
+    gaps = found.models - found.probabilities @ found.models
+    return np.sqrt((found.probabilities**2 * variances) @ gaps**2)
+
+
+def _transfer(whole: Floats, before: Floats, after: Floats) -> Floats:
+    """Change the whole average's sums as those of the weighed models changed."""
+
+    def moments(sums: Floats) -> tuple[Floats, Floats, Floats]:
+        mean, square = sums[1:, :-1] / (sums[0, :-1] + 1e-300)
+        return np.clip(sums[0, :-1] / sums[0, -1], 0, 1), mean, np.maximum(square - mean**2, 1e-300)
+
+    (chance, mean, variance), old, new = moments(whole), moments(before), moments(after)
+    is_seen = (old[0] > 1e-200) & (new[0] > 1e-200)
+    inside = chance * np.where(is_seen, new[0] / (old[0] + 1e-300), 1.0)
+    outside = (1 - chance + 1e-12) * (1 - new[0] + 1e-12) / (1 - old[0] + 1e-12)
+    chance = inside / (inside + np.maximum(outside - 1e-12, 0.0) + 1e-300)
+    mean = mean + np.where(is_seen, new[1] - old[1], 0.0)
+    variance = variance * np.where(is_seen, new[2] / np.where(is_seen, old[2], 1.0), 1.0)
+    table = chance * np.array([np.ones_like(mean), mean, mean**2 + variance])
+    return np.column_stack([table, whole[:, -1] / whole[0, -1]])
+
+
+def _error_table(space: Space, sums: Floats, of_units: Floats, in_sds: float) -> Floats:
+    """Errors laid out as the sums are."""
+    table = np.zeros_like(sums)
+    table[0, space.starts[0] : space.starts[-1]] = np.repeat(of_units, np.diff(space.starts))
+    table[1] = in_sds * np.sqrt(np.maximum(sums[2] - sums[1] ** 2, 0.0))
+    return table
+
+
+def _resample(weights: Floats, count: int, rng: np.random.Generator) -> Indices:
+    """Systematically, so that no draw is taken twice unless it weighs more than one's share.
+
+    The order is random, because a regular step would pick the same side of every opposite pair.
+    """
+    order = rng.permutation(len(weights))
+    points = (np.arange(count) + rng.random()) / max(count, 1)
+    return order[np.searchsorted(weights[order].cumsum(), points).clip(max=len(weights) - 1)]
+
+
+def _times(found: _Pass, sequence: Indices, in_order: bool, rng: np.random.Generator) -> Floats:
+    """When each draw comes: at one of the chains' visits to its model, or else at random.
+
+    Copies of a draw share a time, so that they show as autocorrelation and not as precision.
+    """
+    owners = found.owners
+    times = rng.random(len(owners))
+    if not in_order:
+        return times
+    visits, order = np.bincount(sequence, minlength=len(found.models)), np.argsort(sequence)
+    place = (visits.cumsum() - visits)[owners] + (times * visits[owners]).astype(np.intp)
+    of_visit = (order[place.clip(max=len(order) - 1)] + rng.random(len(owners))) / len(order)
+    return np.where(visits[owners] > 0, of_visit, times)
+
+
+def _effects(space: Space, found: _Pass, chosen: Indices) -> Floats:
+    """The chosen draws, with an entry for each of the space's columns."""
+    owners, sizes = found.owners, _sizes(space, found.models)
+    starts, lengths = sizes[owners].cumsum() - sizes[owners], sizes[owners[chosen]]
+    entries = np.repeat(starts[chosen] - (lengths.cumsum() - lengths), lengths)
+    flags = np.ones((len(chosen), len(space.costs)), bool)
+    flags[:, space.starts[0] :] = found.models[owners[chosen]].repeat(np.diff(space.starts), axis=1)
+    effects = np.zeros(flags.shape)
+    effects[flags] = found.weighed.effects[entries + np.arange(lengths.sum())]
+    return effects

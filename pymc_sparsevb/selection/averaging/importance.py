@@ -1,0 +1,251 @@
+"""Importance sampling within each model of a binary or count regression.
+
+Laplace's method takes a model's posterior to be the Gaussian at its mode. With few events, or near
+separation, the real one is skewed and far wider. In the coordinates z that make that Gaussian
+standard, let f(z) be the posterior density over its value at the mode. Then
+
+    evidence / Laplace's = integral of f(z) dz / (2 pi)^(k/2).
+
+The draws come in opposite pairs from a Student t. Each sum over them is divided by the same sum for
+the Gaussian that has the t's centre and shape, whose true value is known, so little noise is left
+where the posterior is nearly Gaussian. Where a pilot run shows that it isn't, the centre and shape
+are first moved to the weighted moments of further runs (population Monte Carlo).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_sparsevb.arrays import Flags, Floats, Indices
+from pymc_sparsevb.compiled import allocating, helper, kernel
+from pymc_sparsevb.selection.averaging.fitting import Bench, add_moments, fit
+from pymc_sparsevb.selection.averaging.space import Space
+from pymc_sparsevb.selection.members import add_members, log_likelihood
+
+PILOT_DRAWS = 16
+SPARE_DEGREES = 4  # the t has this many degrees of freedom more than it has dimensions
+# The root-mean-square log weight above which the proposal adapts: always, and if that is cheap
+# beside the draws that the model will get.
+POOR_FIT, FAIR_FIT = 2.0, 0.4
+# A step of adaptation has the first number of draws, and the second for each dimension. Its weights
+# are flattened until their effective size is this share of the draws.
+STEP_DRAWS, STEP_DRAWS_EACH, STEP_SHARE = 96, 24, 0.2
+MOST_STEPS = 60
+
+
+class Weighed(NamedTuple):
+    """What `weigh_models` writes. The sums are as from `empty_sums`."""
+
+    ratios: Floats  # of each model's evidence to Laplace's
+    variances: Floats  # of the logs of those estimates
+    exact_sums: Floats
+    laplace_sums: Floats
+    shares: Floats  # of each draw in its model
+    effects: Floats  # of each draw in turn, for its model's columns in order
+
+
+class _Proposal(NamedTuple):
+    """The effects are centre + root u, where u is a standard t."""
+
+    centre: Floats
+    root: Floats
+    log_volume: Floats  # one entry: log det root, less that of Laplace's
+
+
+@kernel
+def weigh_models(
+    space: Space,
+    bench: Bench,
+    models: Flags,
+    weights: Floats,
+    counts: Indices,
+    out: Weighed,
+    rng: np.random.Generator,
+) -> None:
+    """Make an even number of draws, `counts`, in each model. `weights` are Laplace's."""
+    members, draw, entry = bench.members, 0, 0
+    for row in range(len(models)):
+        verdict, _ = fit(space, bench, models[row], False)
+        add_moments(space, bench, verdict, weights[row], out.laplace_sums)
+        size, count = members.size[0], counts[row]
+        proposal = _Proposal(np.empty(size), np.empty((size, size)), np.zeros(1))
+        for a in range(size):
+            proposal.centre[a] = members.effects[a] = members.mean[a]
+            for b in range(size):
+                proposal.root[a, b] = members.root[a, b]
+        peak = _log_posterior(space, bench)
+
+        _, _, exact, gaussian = _draw(space, bench, proposal, peak, PILOT_DRAWS, rng)
+        misfit, step_draws = 0.0, STEP_DRAWS + STEP_DRAWS_EACH * size
+        for k in range(PILOT_DRAWS):
+            misfit += min((exact[k] - gaussian[k]) ** 2, 1e6) / PILOT_DRAWS
+        if misfit > (FAIR_FIT if count > 2 * step_draws else POOR_FIT) ** 2:
+            _adapt(space, bench, proposal, peak, step_draws, rng)
+
+        _, effects, exact, gaussian = _draw(space, bench, proposal, peak, count, rng)
+        ratio = math.exp(_normalise(exact, 1.0, exact) - _normalise(gaussian, 1.0, gaussian))
+        out.ratios[row], out.variances[row] = ratio, 0.0
+        for k in range(count):
+            gap, partner = exact[k] - gaussian[k], exact[k ^ 1] - gaussian[k ^ 1]
+            out.variances[row] += gap * gap + max(gap * partner, 0.0)
+            out.shares[draw + k] = exact[k]
+            for a in range(size):
+                out.effects[entry + k * size + a] = effects[k, a]
+        draw, entry = draw + count, entry + count * size
+        _add_exact_moments(
+            space, bench, proposal, effects, exact, gaussian, weights[row] * ratio, out.exact_sums
+        )
+
+
+@helper
+def _log_posterior(space: Space, bench: Bench) -> float:
+    """At the members' effects, up to a constant. Rows beyond the data's hold Gaussian priors."""
+    members, design, n_data = bench.members, bench.design, len(space.rows.counts)
+    predictor, total = bench.row_work[0, : len(design.weights)], 0.0
+    for i in range(len(predictor)):
+        predictor[i] = bench.base[i]
+    add_members(design.columns, members, predictor)
+    for position in range(members.size[0]):
+        j, effect = members.indices[position], members.effects[position]
+        total += effect * (design.pull[j] - design.precision[j] * effect / 2)
+    for i in range(n_data, len(predictor)):
+        total -= (design.shifts[i] - predictor[i]) ** 2 / 2
+    return total + log_likelihood(space.rows, predictor[:n_data])
+
+
+@allocating
+def _draw(
+    space: Space,
+    bench: Bench,
+    proposal: _Proposal,
+    peak: float,
+    count: int,
+    rng: np.random.Generator,
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Standard draws, their effects, and their log weights for the posterior and the Gaussian."""
+    size, degrees = len(proposal.centre), len(proposal.centre) + SPARE_DEGREES
+    scores, effects = np.empty((count, size)), np.empty((count, size))
+    exact, gaussian = np.empty(count), np.empty(count)
+    for k in range(count):
+        stretch = 0.0 if k % 2 else math.sqrt(degrees / (2 * rng.standard_gamma(degrees / 2)))
+        square = 0.0
+        for a in range(size):
+            scores[k, a] = -scores[k - 1, a] if k % 2 else stretch * rng.standard_normal()
+            square += scores[k, a] ** 2
+        for a in range(size):
+            effect = proposal.centre[a]
+            for b in range(size):
+                effect += proposal.root[a, b] * scores[k, b]
+            effects[k, a] = bench.members.effects[a] = effect
+        log_t = -(degrees + size) / 2 * math.log1p(square / degrees)
+        height = _log_posterior(space, bench) - peak
+        exact[k] = (height if height > -1e100 else -1e100) + proposal.log_volume[0] - log_t
+        gaussian[k] = -square / 2 - log_t
+    return scores, effects, exact, gaussian
+
+
+@helper
+def _normalise(logs: Floats, power: float, shares: Floats) -> float:
+    """Write the weights' shares, after raising them to a power. Returns the log of their sum."""
+    top, total = -np.inf, 0.0
+    for each in logs:
+        top = max(top, each)
+    for k in range(len(logs)):
+        shares[k] = math.exp(power * (logs[k] - top))
+        total += shares[k]
+    for k in range(len(logs)):
+        shares[k] /= total
+    return power * top + math.log(total)
+
+
+@allocating
+def _adapt(
+    space: Space,
+    bench: Bench,
+    proposal: _Proposal,
+    peak: float,
+    count: int,
+    rng: np.random.Generator,
+) -> None:
+    """Match the proposal to the weighted draws, until two steps running need no flattening."""
+    size, shares, settled = len(proposal.centre), np.empty(count), 0
+    mean, factor = np.empty(size), np.empty((size, size))
+    for _ in range(MOST_STEPS):
+        scores, _, logs, _ = _draw(space, bench, proposal, peak, count, rng)
+        power, effective = 2.0, 0.0
+        while effective < STEP_SHARE * count:
+            power /= 2 if power > 1e-3 else 16
+            _normalise(logs, power, shares)
+            effective = 0.0
+            for share in shares:
+                effective += share * share
+            effective = 1 / effective
+
+        # A Cholesky factor of the weighted covariance, in which the old shape counts as some draws.
+        old = size / (size + effective)
+        for a in range(size):
+            mean[a] = 0.0
+            for k in range(count):
+                mean[a] += shares[k] * scores[k, a]
+            for b in range(a + 1):
+                entry = 0.0
+                for k in range(count):
+                    entry += shares[k] * (scores[k, a] - mean[a]) * (scores[k, b] - mean[b])
+                entry = (1 - old) * entry + old * (a == b)
+                for c in range(b):
+                    entry -= factor[a, c] * factor[b, c]
+                factor[a, b] = math.sqrt(entry) if a == b else entry / factor[b, b]
+            proposal.log_volume[0] += math.log(factor[a, a])
+        for a in range(size):
+            for b in range(size):
+                proposal.centre[a] += proposal.root[a, b] * mean[b]
+                entry = 0.0
+                for c in range(b, size):
+                    entry += proposal.root[a, c] * factor[c, b]
+                proposal.root[a, b] = entry
+        settled = settled + 1 if power == 1 else 0
+        if settled == 2:
+            return
+
+
+@allocating
+def _add_exact_moments(
+    space: Space,
+    bench: Bench,
+    proposal: _Proposal,
+    effects: Floats,
+    exact: Floats,
+    gaussian: Floats,
+    weight: float,
+    sums: Floats,
+) -> None:
+    """As `add_moments`, for each member and then each term outside the mask."""
+    indices, size = bench.members.indices, len(proposal.centre)
+    loadings, gaps = np.empty(size), np.empty(len(exact))
+    for term in range(size + len(space.functionals)):
+        for a in range(size):
+            loadings[a] = term == a if term < size else space.functionals[term - size, indices[a]]
+        first, last = (term, term + 1) if term < size else (0, size)
+        centre = known = shift = spread = seen = 0.0
+        for b in range(size):
+            centre += loadings[b] * proposal.centre[b]
+            entry = 0.0
+            for a in range(first, last):
+                entry += loadings[a] * proposal.root[a, b]
+            known += entry * entry
+        for k in range(len(exact)):
+            gaps[k] = -centre
+            for a in range(first, last):
+                gaps[k] += loadings[a] * effects[k, a]
+            shift += exact[k] * gaps[k]
+        for k in range(len(exact)):
+            spread += exact[k] * (gaps[k] - shift) ** 2
+            seen += gaussian[k] * gaps[k] ** 2
+        # Part of the Gaussian's correction, since a whole ratio of few draws would be biased.
+        variance = max(spread + min(spread / (seen + 1e-300), 1.0) * (known - seen), 0.0)
+        place = indices[term] if term < size else len(space.costs) + term - size
+        sums[0, place] += weight
+        sums[1, place] += weight * (centre + shift)
+        sums[2, place] += weight * ((centre + shift) ** 2 + variance)
+    sums[0, -1] += weight
