@@ -11,9 +11,10 @@ from scipy.special import expit, logit, softmax
 
 import pymc_sparsevb as svb
 from pymc_sparsevb import columns
-from pymc_sparsevb.selection import team
+from pymc_sparsevb.selection import fit, team
 from pymc_sparsevb.selection.modes.climbing import fit_scales
 from pymc_sparsevb.selection.modes.elimination import LinearModel, peaks
+from pymc_sparsevb.selection.modes.search import mode_weights
 from pymc_sparsevb.selection.problem import Position
 from tests.cases import locus
 from tests.problems import make_problem
@@ -251,3 +252,29 @@ def test_a_slice_of_the_random_study():
     """benchmarks/random_models.py runs all of it. These seeds have quick truths."""
     seeds = [1, 5, 7, 8, 12, 13, 19, 28, 105, 319, 355, 433, 613, 895, 931, 943]
     assert not judge([fit_case(random_case(seed)) for seed in seeds], tolerated=0.1)
+
+
+@pytest.mark.numerics
+@pytest.mark.parametrize(
+    ("seed", "tolerance"),
+    [
+        pytest.param(978, 0.1, id="by banning a column that others can replace"),
+        pytest.param(586, 0.3, id="by the lenient path"),
+        pytest.param(64, 0.3, id="under the full model's sites"),
+    ],
+)
+def test_the_search_finds_the_likely_models_before_any_chain_runs(seed, tolerance, monkeypatch):
+    def recorded(*arguments):
+        modes.extend(found := search(*arguments))
+        return found
+
+    modes, search, case = [], fit.find_modes, random_case(seed)
+    monkeypatch.setattr(fit, "find_modes", recorded)
+    exact = fit_case(case).truth.pip
+    models = np.array([mode.position.included[case.first_columns] for mode in modes])
+    assert np.abs(mode_weights(modes) @ models - exact).max() < tolerance
+
+
+@pytest.mark.numerics
+def test_twin_groups_swap():
+    assert fit_case(random_case(206)).worst_error < 0.015

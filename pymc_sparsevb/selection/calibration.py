@@ -25,9 +25,8 @@ WARM_UP = (6, 6, 12, 16, 24)
 ROUNDS = 8
 FIRST_ROUND_LENGTH = 64
 LONGEST_ROUND = 4096
-# With more than many rows the sites are nearly exact, and the walk may stop sooner. With fewer than
-# a few, large models are reached seldom and left slowly, but an iteration costs next to nothing.
-MANY_ROWS, FEW_ROWS, MOST_FACTOR = 10_000, 100, 4
+# With more than many rows the sites are nearly exact, and the walk may stop sooner.
+MANY_ROWS, LEAST_FACTOR = 10_000, 0.25
 CHECKED_DRAWS = 500  # of each chain, at the least, however few the user asks for
 # Rare visits to another mode make the errors look smaller than they are. So a rugged posterior
 # needs a walk this many times longer than its errors say.
@@ -57,8 +56,7 @@ def calibrate(
     """`mapper` runs the chains. `coarseness` divides the walk's length, and so its precision."""
     starts = [modes[k % len(modes)].position for k in range(max(chains, LEAST_CHAINS))]
     team = Team(problem, modes, starts, rng)
-    factor = np.clip(1, FEW_ROWS / problem.n_rows, MANY_ROWS / problem.n_rows)
-    first_length = int(FIRST_ROUND_LENGTH * np.clip(factor, 1 / MOST_FACTOR, MOST_FACTOR))
+    first_length = int(FIRST_ROUND_LENGTH * np.clip(MANY_ROWS / problem.n_rows, LEAST_FACTOR, 1))
     least = ROUNDS * LEAST_CHAINS * first_length // coarseness
     checked = max(draws, min(CHECKED_DRAWS, least // LEAST_CHAINS))
     n_records = -(-checked // ROUNDS)
