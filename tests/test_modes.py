@@ -278,3 +278,11 @@ def test_the_search_finds_the_likely_models_before_any_chain_runs(seed, toleranc
 @pytest.mark.numerics
 def test_twin_groups_swap():
     assert fit_case(random_case(206)).worst_error < 0.015
+
+
+@pytest.mark.numerics
+def test_more_pairs_of_twins_than_modes_can_cover():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 7)).repeat(2, axis=1) + 0.02 * rng.normal(size=(200, 14))
+    case = {"X": X, "y": X.sum(axis=1) / 2 + rng.normal(size=200), "rho": 1e-5, "slab": 3}
+    assert_allclose(pips(gaussian_model(**case)), exact_pips(**case), atol=0.04)

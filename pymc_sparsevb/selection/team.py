@@ -137,7 +137,8 @@ class Team:
     @property
     def rugged(self) -> bool:
         """Whether a likely model has a likely rival that single flips seldom reach."""
-        return int((mode_weights(self.modes) > RIVAL_WEIGHT).sum()) > 1 or any(
+        weights = np.maximum(mode_weights(self.modes), self.weights)
+        return int((weights > RIVAL_WEIGHT).sum()) > 1 or any(
             np.abs(log_odds).min() < 3 and not self.loose[list(jump)].any()
             for jump, log_odds in self.jumps.items()
         )

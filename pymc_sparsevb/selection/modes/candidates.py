@@ -20,7 +20,7 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices, in_pieces
 from pymc_sparsevb.columns import at_rows, inner_products, pick, squared_norms
-from pymc_sparsevb.selection.covariance import CollinearError
+from pymc_sparsevb.selection.covariance import CollinearError, inverse_root
 from pymc_sparsevb.selection.engine import Scan, Sites, scan, sites_at
 from pymc_sparsevb.selection.modes.elimination import LinearModel, peaks
 from pymc_sparsevb.selection.modes.near_copies import near_copies
@@ -33,6 +33,7 @@ LARGEST_FULL_MODEL, LARGEST_BLOCK, MOST_BLOCKED = 5000, 256, 12_000
 ROWS_PER_COLUMN, LEAST_ROWS = 4, 2000
 FEW_COLUMNS = 48  # so many can be finalists at no cost worth saving
 MOST_SURVIVORS = 400
+FEW_SPARE_ROWS = 0.5  # the columns for each row, above which the full model is mostly noise
 MOST_PEAKS, MOST_BANS = 5, 6
 # A column can be replaced if the finalists inflate its effect's variance by this factor. It is
 # banned together with its twins, between which the chains' own swaps move.
@@ -105,6 +106,8 @@ def find_finalists(here: Scan, rng: np.random.Generator) -> Indices:
     survivors = [_survivors(here, inside, block, rng) for block in blocks]
     if len(blocks) > 1:
         survivors.append(near_copies(here))
+    elif len(outside) > FEW_SPARE_ROWS * problem.n_rows:
+        survivors.append(_most_dependent(here, np.append(inside, outside)))
     links = here.closeness(here.member_rows())[(problem.selectable & is_slab)[members]][:, outside]
     count = min(FEW_COLUMNS, problem.n_rows // 4) * bool(len(links))
     linked = outside[np.argsort(-links.max(axis=0, initial=0.0))[:count]]
@@ -145,6 +148,22 @@ def _survivors(here: Scan, inside: Indices, block: Indices, rng: np.random.Gener
                 ]
             )
     return np.concatenate(found)
+
+
+def _most_dependent(here: Scan, columns: Indices) -> Indices:
+    """The columns that the others explain best, whatever the response.
+
+    With few rows to spare the full model says little about any effect, and the elimination may
+    drop one of a set early. The set still stands out by its variance inflation.
+    """
+    gram = _gram(here, columns, None)
+    np.fill_diagonal(gram, gram.diagonal() * (1 + 1e-9) + 1e-300)
+    with suppress(CollinearError):
+        root = inverse_root(gram.copy())
+        inflation = np.vecdot(root, root) * gram.diagonal()
+        order = np.argsort(-inflation)[:FEW_COLUMNS]
+        return columns[order[inflation[order] > 2 * np.median(inflation)]]
+    return columns[:0]
 
 
 def _views(
@@ -218,10 +237,16 @@ def _good_models(model: LinearModel) -> Iterator[Indices]:
     explained = model.gram[:, stay] @ model.root(stay)
     partial = model.gram - explained @ explained.T
     lengths = np.sqrt(np.maximum(partial.diagonal(), 1e-300))
-    for column in islice(best.kept[order[inflation[order] > REPLACEABLE]], MOST_BANS):
+    waiting = best.kept[order[inflation[order] > REPLACEABLE]]
+    for _ in range(MOST_BANS):
+        if not len(waiting):
+            return
+        column = waiting[0]
         twins = np.abs(partial[column]) > TWIN_CORRELATION * lengths[column] * lengths
         banned = np.isin(model.units, model.units[twins | (everything == column)])
         rival = next(peaks(model, everything[~banned | (model.units < 0)]))
+        # The columns that left with this one are of its set, and would give the same rival.
+        waiting = waiting[np.isin(waiting, rival.kept)]
         if has_hope(
             best.log_posterior - rival.log_posterior, len(np.setxor1d(rival.kept, best.kept))
         ):

@@ -7,6 +7,7 @@ from scales that trust the data far more and far less. A new best mode starts an
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import permutations
 
 import numpy as np
 from scipy.special import softmax
@@ -30,7 +31,7 @@ from pymc_sparsevb.selection.modes.climbing import (
 )
 from pymc_sparsevb.selection.problem import Position, Problem
 
-MOST_ROUNDS, MOST_MODES = 3, 8
+MOST_ROUNDS, MOST_MODES, MOST_RECOMBINED = 3, 8, 4
 MOST_WALLED = 40  # such models are slow to weigh, and where so many separate, no few can matter
 FAR_PUSH = np.log(100.0)
 SAME_SCALES = 2.0  # in their posterior sds
@@ -96,6 +97,17 @@ class _Climbs:
             return list(find_candidates(here, rng))
         return []
 
+    def recombine(self) -> None:
+        """If a mode makes some of the flips between two others, another may make the rest."""
+        positions = [mode.position for mode in self.modes[:MOST_RECOMBINED]]
+        for first, second, between in permutations(positions, 3):
+            way, part = first.included ^ second.included, first.included ^ between.included
+            included = second.included ^ part
+            is_known = any((included == each.included).all() for each in self.passed)
+            if not (part & ~way).any() and not is_known:
+                effects = np.where(first.included, first.effects, second.effects)
+                self.try_from(Position(included, effects, first.coordinates), if_hopeful=True)
+
     def try_from(self, start: Position, *, if_hopeful: bool = False) -> None:
         """A far start may be too ill-conditioned to fit, and the search can do without it."""
         with suppress(CollinearError):
@@ -123,6 +135,8 @@ def climb_everywhere(
         tried.add((best.included.tobytes(), False))
         for push in (FAR_PUSH, -FAR_PUSH) if problem.scales else ():
             climbs.try_from(pushed(problem, best, push))
+            if len(problem.spiked):  # wide enough spikes can do the slabs' work
+                climbs.try_from(pushed(problem, Position.empty(problem, best.coordinates), push))
         here = scan_at(problem, best, searched)
         candidates = [*find_candidates(here, rng), *completions(here)]
         if round_ == 0:
@@ -136,6 +150,7 @@ def climb_everywhere(
                     pushed(problem, position, FAR_PUSH * candidate.by_least_squares),
                     if_hopeful=True,
                 )
+    climbs.recombine()
     return climbs.modes
 
 
