@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import xarray as xr
 from pytensor.graph.traversal import ancestors
 
 PYMC_5 = pm.__version__.startswith("5.")
+PYTENSOR = tuple(map(int, pytensor.__version__.split(".")[:2]))
 
 # Whatever pm.sample returns: arviz.InferenceData on PyMC 5, xarray.DataTree on PyMC 6.
 Result = Any
@@ -60,9 +62,9 @@ class Stabilised:
 def stabilise_sigmoid_gradient() -> Stabilised | None:
     """Have log(1 - sigmoid(x)) become -softplus(x) before PyMC takes its gradient.
 
-    PyTensor 2 has this rewrite, but its pattern misses the -1 * sigmoid(x) of a canonical graph.
+    PyTensor has this rewrite, but at first its pattern missed a canonical graph's -1 * sigmoid(x).
     """
-    if PYMC_5:
+    if PYTENSOR < (3, 4):
         from pytensor.graph.rewriting.basic import PatternNodeRewriter
         from pytensor.tensor.math import log1p, mul, neg, sigmoid, softplus
         from pytensor.tensor.rewriting.basic import register_stabilize

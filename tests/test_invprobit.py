@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import pymc_sparsevb as svb
-from pymc_sparsevb.compat import PYMC_5
+from pymc_sparsevb.compat import PYTENSOR
 
 ETA = np.array([-300, -40, -9, -1, 0, 1e-9, 2, 9, 40, 300])
 
@@ -34,7 +34,7 @@ def test_log_probability_and_gradient_in_both_tails(named):
     assert_allclose(model.compile_dlogp()({"eta": eta}), slope, rtol=1e-8, atol=1e-15)
 
 
-@pytest.mark.skipif(not PYMC_5, reason="PyMC 6 needs no rewrite of ours")
+@pytest.mark.skipif(PYTENSOR >= (3, 4), reason="this PyTensor needs no rewrite of ours")
 def test_the_gradient_is_finite_in_a_process_that_unpickled_the_model():
     with pm.Model() as model:
         pm.Bernoulli("y", svb.invprobit(pm.Flat("eta")), observed=0)

@@ -14,11 +14,15 @@ from scipy.special import logsumexp
 
 from pymc_sparsevb.arrays import Floats, in_pieces
 from pymc_sparsevb.possibilistic.problem import Data
-from pymc_sparsevb.possibilistic.statistic import TIE, Statistic
+from pymc_sparsevb.possibilistic.statistic import Statistic
 
 # With more outcomes than this in play at the estimate, the jumps are below 0.01.
 FEW_OUTCOMES = 300
 PAIRS_AT_ONCE = 100_000
+NUISANCE_STEPS = 3  # on each side of the best values
+# Censored data have a few outcomes that repeat and countless that don't. Of those that came once,
+# a sample of this many stands for the rest, and is worth about a third as many plain simulations.
+MOST_SINGLES, WORTH_OF_A_SINGLE = 6000, 1 / 3
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,11 @@ class Atoms:
     reference: Floats
     log_weights: Floats
     suprema: Floats
+
+    @property
+    def most_effective_size(self) -> float:
+        is_thinned = len(self.suprema) > MOST_SINGLES
+        return WORTH_OF_A_SINGLE * len(self.suprema) if is_thinned else np.inf
 
 
 def has_few_outcomes(statistic: Statistic, truths: Floats, rng: np.random.Generator) -> bool:
@@ -57,6 +66,11 @@ def collect_atoms(
             entry = found.setdefault(key, [samples[:, first].copy(), start + first // count, 0])
             entry[2] += times
     samples, owners, counts = (np.array(column) for column in zip(*found.values(), strict=True))
+    if len(singles := np.flatnonzero(counts == 1)) > MOST_SINGLES:
+        kept = np.ones(len(counts), bool)
+        kept[rng.permutation(singles)[MOST_SINGLES:]] = False
+        counts = np.where(counts == 1, len(singles) / MOST_SINGLES, counts)
+        samples, owners, counts = samples[kept], owners[kept], counts[kept]
     data = problem.likelihood.summarise(samples.T)
     densities = _pairwise(statistic, truths, data, len(counts))
     base = _pairwise(statistic, truths[:1], data, len(counts))[0]
@@ -66,27 +80,32 @@ def collect_atoms(
 
 
 def reweighted_contour(statistic: Statistic, atoms: Atoms, points: Floats) -> Floats:
+    """An outcome's profile deviance is the same at every nuisance value, so many can be tried."""
     problem, outcomes = statistic.peak.problem, len(atoms.suprema)
     data = problem.likelihood.summarise(atoms.samples)
     base = _pairwise(statistic, atoms.reference[None], data, outcomes)[0]
-    observed, truths = statistic.observe(points)
-    contour, possible = np.zeros(len(points)), np.flatnonzero(np.isfinite(observed))
+    real, best = statistic.best_given(points)
+    observed = statistic.standardise(real[:, None], best) - statistic.tie
+    contour, possible = np.zeros(len(points)), np.flatnonzero(np.isfinite(real))
     for rows in in_pieces(possible, PAIRS_AT_ONCE // outcomes):
-        densities = _pairwise(statistic, truths[rows], data, outcomes) - base
+        truths = statistic.plausible_truths(real[rows], best[rows], NUISANCE_STEPS)
+        densities = np.array([_pairwise(statistic, each, data, outcomes) for each in truths]) - base
         chances = np.exp(atoms.log_weights + densities)
-        penalty = problem.value(truths[rows], statistic.peak.data)
-        penalty -= problem.log_likelihood(truths[rows], statistic.peak.data)
-        deviances = np.maximum(2 * (atoms.suprema - densities - penalty[:, None]), 0)
+        penalty = problem.value(best[rows], statistic.peak.data)
+        penalty -= problem.log_likelihood(best[rows], statistic.peak.data)
+        highest = densities[0] if penalty.any() else densities.max(axis=0)
+        deviances = np.maximum(2 * (atoms.suprema - highest - penalty[:, None]), 0)
         if statistic.interest is not None:
             # A profile's deviance is no larger, so only likely and extreme outcomes need a refit.
-            doubtful = (deviances >= observed[rows, None] - TIE) & (chances > 2e-3 / outcomes)
+            doubtful = (deviances >= observed[rows]) & (chances.max(axis=0) > 2e-3 / outcomes)
             owners, members = np.nonzero(doubtful)
             chosen = tuple(a if a.shape[-1] == 1 else a.take(members, axis=-1) for a in data)
-            null = statistic.refit(truths[rows], chosen, owners, statistic.interest).values
+            null = statistic.refit(best[rows], chosen, owners, statistic.interest).values
             deviances[owners, members] = 2 * (atoms.suprema[members] + base[members] - null)
-        extreme = statistic.standardise(deviances, truths[rows]) >= observed[rows, None] - TIE
+        extreme = statistic.standardise(np.maximum(deviances, 0), best[rows]) >= observed[rows]
         # Far from every anchor the outcomes miss most of the probability, and the contour is tiny.
-        contour[rows] = (chances * extreme).sum(axis=1) / np.maximum(chances.sum(axis=1), 0.5)
+        shares = (chances * extreme).sum(axis=2) / np.maximum(chances.sum(axis=2), 0.5)
+        contour[rows] = shares.max(axis=0)
     return contour
 
 

@@ -1,6 +1,8 @@
 """The maximum of the real data's likelihood, and the shape of the peak around it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -8,14 +10,20 @@ from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.possibilistic.optimiser import Optimum, maximise
 from pymc_sparsevb.possibilistic.problem import Data, Objective, Penalty, Problem, differences
-from pymc_sparsevb.possibilistic.rays import cross, random_directions
+from pymc_sparsevb.possibilistic.rays import FARTHEST, cross, random_directions
 
 # The climb stops early on a plateau, where going on would only chase rounding errors.
 CLIMB_TOLERANCE, POLISH_TOLERANCE = 1e-5, 1e-13
 # For logs and logits: the longest step, the longest climb, and how far from the estimate is as
 # good as the bound. Beyond that, differences of large terms in a density turn to noise.
 REACH, STRIDE, FAR = 4.0, 8.0, 15.0
+# A log or logit loses its slope near a bound at which the likelihood is finite. There a step may be
+# only this long, or it would jump over a maximum and stop on the plateau beyond.
+PLATEAU_REACH = 1.0
+PLATEAU_EDGE = 0.5  # the change in the log-likelihood at which such a plateau has ended
 FAR_STARTS = 64
+# Uncentred columns make ridges, so an axis is flat only if it is still level this many lengths out.
+LONGEST_AXIS, MOST_WHITENINGS = 1e9, 8
 FLAT = 0.01  # a deviance
 
 
@@ -48,8 +56,30 @@ class Peak:
         data = problem.likelihood.summarise(problem.likelihood.observed)
         return cls(problem, estimate, data, float(problem.value(estimate.point[None], data)[0]))
 
+    @cached_property
+    def interior(self) -> Floats:
+        """Each coordinate's least and greatest value that isn't on a plateau beside a bound."""
+        problem, point = self.problem, self.estimate.point
+        ends = np.array([[-np.inf], [np.inf]]).repeat(len(point), axis=1)
+        inward = np.arange(-FAR, FAR + 2 * STRIDE, 0.5)
+        for column, side in product(np.flatnonzero(problem.transformed), (0, 1)):
+            points = np.tile(point, (len(inward), 1))
+            points[:, column] += inward * (1 - 2 * side)
+            values = problem.value(self.within_limits(points), self.data)
+            with np.errstate(invalid="ignore"):
+                has_left = ~(np.abs(values - values[0]) < PLATEAU_EDGE)
+            if has_left.argmax() > 2:
+                ends[side, column] = points[has_left.argmax(), column]
+        # With a plateau on each side and little between them, the edges pass each other.
+        return np.where(ends[0] > ends[1], np.sort(ends, axis=0), ends)
+
     @property
     def reach(self) -> Floats:
+        """For a refit."""
+        return np.where(np.isfinite(self.interior).any(axis=0), PLATEAU_REACH, self.longest_step)
+
+    @property
+    def longest_step(self) -> Floats:
         return np.where(self.problem.transformed, REACH, np.inf)
 
     def within_limits(self, points: Floats) -> Floats:
@@ -62,7 +92,7 @@ class Peak:
         return points
 
     def objective(self, data: Data) -> Objective:
-        """Beyond a limit, where the density may be rounding error, it goes on as a parabola."""
+        """Beyond a limit, where the density may be rounding error, it falls as a parabola."""
         inner, lower, upper = self.problem.objective(data), self.estimate.lower, self.estimate.upper
 
         def limited(points: Floats, rows: Indices) -> tuple[Floats, Floats]:
@@ -70,6 +100,8 @@ class Peak:
                 return inner(points, rows)
             excess = points - np.clip(points, lower, upper)
             values, gradients = inner(np.clip(points, lower, upper), rows)
+            # A slope that points outwards is dropped: it would lead above the true maximum.
+            gradients = np.where(excess * gradients > 0, 0.0, gradients)
             return values + np.vecdot(excess, gradients - excess / 2), gradients - excess
 
         return limited if self.problem.transformed.any() else inner
@@ -203,10 +235,12 @@ def _climb(
     problem, point, root = peak.problem, peak.estimate.point, peak.estimate.root
     distances = np.geomspace(2, 50, far_starts)[:, None] * np.sqrt(len(point))
     offsets = distances * random_directions(far_starts, len(point), rng) @ root.T
-    starts = np.vstack([point, point + np.clip(offsets, -peak.reach, peak.reach)])
+    starts = np.vstack([point, point + np.clip(offsets, -peak.longest_step, peak.longest_step)])
     objective = peak.objective(peak.data)
     metrics, owners = metric_of(problem, root[None]), np.zeros(len(starts), np.intp)
-    return maximise(objective, starts, metrics, owners, tolerance, peak.reach, problem.penalty)
+    return maximise(
+        objective, starts, metrics, owners, tolerance, peak.longest_step, problem.penalty
+    )
 
 
 def _whiten(peak: Peak) -> Floats:
@@ -219,11 +253,11 @@ def _whiten(peak: Peak) -> Floats:
         scales = _scales(Peak.of(smooth, peak.estimate))
         curvature = np.diag(information(_with_root(peak, np.diag(scales)), 0.1))
         return np.diag(scales / np.sqrt(np.where(curvature > 0.1, curvature, 1.0)))
-    for step in (0.5, 0.1, 1e-3):
+    for step in (0.5, 0.1, *[1e-3] * (MOST_WHITENINGS - 2)):
         curvature = np.nan_to_num(information(peak, step), posinf=0.0, neginf=0.0)
         axes = (peak.estimate.root @ np.linalg.eigh(curvature)[1]).T
         both = np.concatenate([axes, -axes])
-        lengths = cross(peak.root_deviance, peak.estimate.point, both, 1.0).reshape(2, -1)
+        lengths = _lengths(peak, both).reshape(2, -1)
         # At a wall, the other side gives the scale. A flat axis keeps its length.
         at_wall = (lengths < 1e-4 * lengths[::-1]) & np.isfinite(lengths[::-1])
         lengths = np.where(at_wall, np.inf, lengths).min(axis=0)
@@ -232,6 +266,19 @@ def _whiten(peak: Peak) -> Floats:
         if np.abs(np.log(lengths)).max() < 0.5:
             break
     return peak.estimate.root
+
+
+def _lengths(peak: Peak, axes: Floats) -> Floats:
+    """The way to a deviance of 1 along each axis. The second half are opposite to the first."""
+    lengths, stretch = cross(peak.root_deviance, peak.estimate.point, axes, 1.0), FARTHEST
+    while stretch < LONGEST_AXIS:
+        if not (level := np.tile(np.isinf(lengths).reshape(2, -1).all(axis=0), 2)).any():
+            break
+        lengths[level] = stretch * cross(
+            peak.root_deviance, peak.estimate.point, stretch * axes[level], 1.0
+        )
+        stretch *= FARTHEST
+    return lengths
 
 
 def _check_identified(peak: Peak, rng: np.random.Generator) -> None:
@@ -305,7 +352,9 @@ def _separation(peak: Peak, held: Flags) -> Floats:
     )
     starts = point + 3 * trials @ root.T * ~held
     objective, owners = problem.objective(peak.data), np.arange(len(trials))
-    ends, values = maximise(objective, starts, metric_of(problem, across), owners, 1e-9, peak.reach)
+    ends, values = maximise(
+        objective, starts, metric_of(problem, across), owners, 1e-9, peak.longest_step
+    )
     moves = (ends - point) / 3
     moves *= np.abs(moves) > 0.1 * np.linalg.norm(root, axis=1)
     is_flat = (np.abs(peak.height - values) < FLAT) & moves.any(axis=1)

@@ -63,7 +63,10 @@ def maximise(
     penalty: Penalty | None = None,
     first: tuple[Floats, Floats] | None = None,
 ) -> Optimum:
-    """The best point of each member, and its supremum. `first` is the objective at the starts."""
+    """The best point of each member, and its supremum. `first` is the objective at the starts.
+
+    A member whose start has no finite value and slope can't climb, and gets minus infinity.
+    """
     count, dimension = starts.shape
     nothing = np.zeros(dimension)
     terms = Terms(
@@ -118,6 +121,7 @@ def _advance(
         rise, promised = value - line[VALUE], line[STEP] * line[SLOPE]
         usable = abs(value) < np.inf and abs(slope) < np.inf
         if starting and not usable:
+            search.best_value[row] = -np.inf
             continue
         if not starting and not (usable and rise >= SUFFICIENT_RISE * promised):
             line[LONG] = line[STEP]

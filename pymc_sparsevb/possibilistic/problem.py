@@ -45,7 +45,7 @@ class Likelihood(Protocol):
 class Traits:
     width: int  # the entries of the largest array that one data set needs
     cost: float  # roughly, the nanoseconds of `expand` for one data set
-    discrete: bool = False
+    discrete: bool = False  # whether whole data sets can repeat, as counts and censored times can
     unimodal: bool = False
     resampled: bool = False  # whether `draw` resamples the real data, whatever the point
 

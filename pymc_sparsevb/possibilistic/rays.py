@@ -33,7 +33,11 @@ def value_at(
 
 
 def cross(
-    height: Callable[[Floats], Floats], centre: Floats, directions: Floats, targets: Floats | float
+    height: Callable[[Floats], Floats],
+    centre: Floats,
+    directions: Floats,
+    targets: Floats | float,
+    tolerance: float = TOLERANCE,
 ) -> Floats:
     """For each direction, an r with height(centre + r * direction) = target, or else infinity.
 
@@ -41,6 +45,7 @@ def cross(
     is on the near side. This is false position, halving the miss at an end that keeps staying.
     """
     targets = np.broadcast_to(targets, len(directions))
+    centres = np.broadcast_to(centre, directions.shape)
     near, far = np.zeros(len(targets)), np.full(len(targets), np.inf)
     below, above, was_above = -targets.astype(float), far.copy(), np.zeros(len(targets), bool)
     lengths, rows = targets.astype(float), np.arange(len(targets))
@@ -48,7 +53,7 @@ def cross(
         if not len(rows):
             break
         tried = lengths[rows]
-        miss = height(centre + tried[:, None] * directions[rows]) - targets[rows]
+        miss = height(centres[rows] + tried[:, None] * directions[rows]) - targets[rows]
         is_above = ~(miss <= 0)
         below[rows[is_above & was_above[rows]]] /= 2
         above[rows[~is_above & ~was_above[rows]]] /= 2
@@ -64,7 +69,7 @@ def cross(
             share = np.where(above[rows] > 4 * targets[rows], np.maximum(share, 0.2), share)
             growth = np.clip((targets[rows] / (miss + targets[rows])) ** 1.5, 1.02, 8)
             following = np.where(np.isinf(high), low * growth, low + share * (high - low))
-        hit, pinched, lost = np.abs(miss) < TOLERANCE, high - low < 1e-7 * high, low > FARTHEST
+        hit, pinched, lost = np.abs(miss) < tolerance, high - low < 1e-7 * high, low > FARTHEST
         lengths[rows] = np.select([hit, lost, pinched], [tried, np.inf, low], following)
         rows = rows[~(hit | pinched | lost)]
     return lengths

@@ -10,16 +10,21 @@ from scipy.special import chdtrc
 
 from pymc_sparsevb.arrays import Floats, in_pieces
 from pymc_sparsevb.errors import UnsupportedModelError
+from pymc_sparsevb.possibilistic.atoms import has_few_outcomes
 from pymc_sparsevb.possibilistic.levels import move_to_level
 from pymc_sparsevb.possibilistic.rays import cross, random_directions
-from pymc_sparsevb.possibilistic.statistic import REFIT_TOLERANCE, TIE, TIGHT_TOLERANCE, Statistic
+from pymc_sparsevb.possibilistic.statistic import (
+    PLAUSIBLE,
+    REFIT_TOLERANCE,
+    TIGHT_TOLERANCE,
+    Statistic,
+)
 from pymc_sparsevb.selection.problem import Report
 
 # A task's data sets stay in the processor's last cache.
 TASK_ENTRIES, LARGEST_TASK = 600_000, 8192
 VALUES_AT_ONCE = 2_000_000
 FALSE_ALARM_RATE = 0.002
-PLAUSIBLE = 1.645  # the root deviance by which nuisance values may fall short of the best
 
 
 @dataclass(frozen=True)
@@ -73,15 +78,13 @@ def exact_contour(statistic: Statistic, points: Floats, count: int, workshop: Wo
 def _shares(statistic: Statistic, points: Floats, count: int, workshop: Workshop) -> Floats:
     observed, truths = statistic.observe(points)
     discrete = statistic.peak.problem.likelihood.traits.discrete
-    tolerance, slack = (TIGHT_TOLERANCE, TIE) if discrete else (REFIT_TOLERANCE, 1e-9)
-    if statistic.peak.estimate.unattained.any():
-        slack *= 100  # fits end at different places on the plateau
+    tolerance = TIGHT_TOLERANCE if discrete else REFIT_TOLERANCE
     shares = np.zeros(len(points))
     # There is nothing to simulate outside the support, or this far out.
     possible = np.flatnonzero(observed < 1e6)
     for rows in in_pieces(possible, VALUES_AT_ONCE // count):
         values = simulate(statistic, truths[rows], count, workshop, tolerance)
-        shares[rows] = (values >= observed[rows, None] - slack).mean(axis=1)
+        shares[rows] = (values >= observed[rows, None] - statistic.tie).mean(axis=1)
     return shares
 
 
@@ -142,7 +145,9 @@ def _least_favourable(
     slopes = np.einsum("cek,ekj->cej", scores, offsets.reshape(2, 20, -1)).reshape(4, -1)
     # With no dependence, each of these is about chi-square.
     evidence = (slopes**2).sum(axis=1) * len(nuisance) / (20 * PLAUSIBLE**2)
-    if chdtrc(len(nuisance), evidence.max()) > FALSE_ALARM_RATE / 4:
+    is_clear = chdtrc(len(nuisance), evidence.max()) < FALSE_ALARM_RATE / 4
+    # With few outcomes they always matter, though in no steady direction.
+    if not (is_clear or has_few_outcomes(statistic, truths, workshop.rng)) or not evidence.max():
         return None
     slope = slopes[evidence.argmax()]
     direction = root @ (slope @ nuisance) / np.linalg.norm(slope)

@@ -54,7 +54,9 @@ def solve(
             return Solution(matching.published_boundary(wald, alpha, count, workshop), count, True)
 
     stitched = stitch(statistic, precision, workshop)
-    size = precision.wanted if stitched.jumps else min(s.effective_size for s in stitched.surfaces)
+    size = min(surface.effective_size for surface in stitched.surfaces)
+    if stitched.atoms is not None:
+        size = min(precision.wanted, stitched.atoms.most_effective_size)
     contour: Stitched | Family = stitched
     if family is not None and settings.method == "mass":
         contour = matching.match_mass(family, stitched, alpha, workshop.rng)

@@ -8,6 +8,7 @@ Here a point is a value of theta or of phi, and a truth is a theta to simulate f
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -22,12 +23,15 @@ from pymc_sparsevb.possibilistic.levels import (
 )
 from pymc_sparsevb.possibilistic.optimiser import Optimum, maximise
 from pymc_sparsevb.possibilistic.problem import Data
-from pymc_sparsevb.possibilistic.rays import random_directions
+from pymc_sparsevb.possibilistic.rays import cross, random_directions
 
 # In log-likelihood. A refit adds the gain that it still expects, so its error is far smaller.
 REFIT_TOLERANCE = 1e-3
 # Discrete data sets tie with the real one, and a tie must count.
 TIGHT_TOLERANCE, TIE = 1e-8, 1e-5
+RIDGE_ROOM = 3.0  # in a log or logit
+PLAUSIBLE = 1.645  # the root deviance by which nuisance values may fall short of the best
+LONGEST_SHIFT = 8.0  # as a multiple of that at the estimate
 # In standard errors: further starts lie this far from the first, in opposite pairs.
 RESTART_DISTANCES = np.repeat([3.0, 8.0, 1.5, 5.0, 14.0, 2.2, 25.0, 4.0, 6.5, 11.0], 2)
 
@@ -38,7 +42,7 @@ class Statistic:
     interest: Quantity | None = None
     restarts: int = 0
     # From a profile's best nuisance values to the least favourable of the plausible ones.
-    # None where a trial showed no sign that those matter. The truths are `side` times it away.
+    # None where a trial showed no sign that those matter. The truths lie on that `side`.
     shift: Floats | None = None
     side: int = 0
 
@@ -70,6 +74,13 @@ class Statistic:
         searches = 1 if self.interest is None else 2 + 2 * curved
         return 6 * evaluation * searches * (1 + 2 * self.restarts)
 
+    @property
+    def tie(self) -> float:
+        """How far below the real data's deviance another still ties with it."""
+        slack = TIE if self.peak.problem.likelihood.traits.discrete else 1e-9
+        # Fits end at different places on a plateau.
+        return slack * (100 if self.peak.estimate.unattained.any() else 1)
+
     def best_given(self, points: Floats) -> tuple[Floats, Floats]:
         """The real data's deviance at each point, and the likeliest theta that agrees with it."""
         if self.interest is None:
@@ -77,7 +88,9 @@ class Statistic:
         peak, interest, estimate = self.peak, self.interest, self.peak.estimate
         starts = np.tile(estimate.point, (len(points), 1))
         if (own := interest.coordinates) is not None:
-            points = np.clip(points, estimate.lower[own], estimate.upper[own])
+            # Short of the limits, so that a nuisance parameter on a ridge has room to follow.
+            room = RIDGE_ROOM * ~estimate.unattained[own]
+            points = np.clip(points, estimate.lower[own] + room, estimate.upper[own] - room)
         anchors = peak.within_limits(move_to_level(interest, starts, points, estimate.root))
         if own is not None:
             # Far out, the nuisance values that a straight line predicts can be absurd.
@@ -95,8 +108,30 @@ class Statistic:
         if self.peak.problem.likelihood.traits.resampled:
             return deviances, np.tile(self.resampled_truth, (len(points), 1))
         if self.shift is not None and self.side:
-            truths = self.shifted(truths, self.side * self.shift)
+            shifts = self._plausible_shifts(truths, deviances, self.side * self.shift)
+            truths = self.shifted(truths, shifts)
         return self.standardise(deviances[:, None], truths)[:, 0], truths
+
+    def plausible_truths(self, deviances: Floats, truths: Floats, steps: int) -> list[Floats]:
+        """The best truths, and this many more on each side, out to the plausible extreme."""
+        found = [truths]
+        for side in () if self.shift is None else (self.shift, -self.shift):
+            way = self._plausible_shifts(truths, deviances, side)
+            found += [self.shifted(truths, way * (step + 1) / steps) for step in range(steps)]
+        return found
+
+    def _plausible_shifts(self, truths: Floats, deviances: Floats, shift: Floats) -> Floats:
+        """For each truth, the multiple of `shift` at which its nuisance values turn implausible."""
+
+        def root_excess(places: Floats) -> Floats:
+            rows, lengths = places[:, 0].astype(np.intp), places[:, 1:]
+            moved = self._moved(truths[rows], lengths * shift)
+            return np.sqrt(np.maximum(self.peak.deviance(moved) - deviances[rows], 0.0)) / PLAUSIBLE
+
+        # Each ray starts at its own truth, whose number it carries as a first coordinate.
+        origins = np.column_stack([np.arange(len(truths)), np.zeros(len(truths))])
+        lengths = cross(root_excess, origins, np.tile([0.0, 1.0], (len(truths), 1)), 1.0, 0.02)
+        return np.minimum(lengths, LONGEST_SHIFT)[:, None] * shift
 
     @cached_property
     def resampled_truth(self) -> Floats:
@@ -122,11 +157,14 @@ class Statistic:
 
     def shifted(self, truths: Floats, shifts: Floats) -> Floats:
         """The truths with other nuisance values, where those are possible."""
+        moved = self._moved(truths, shifts)
+        return np.where(np.isfinite(self.peak.deviance(moved))[:, None], moved, truths)
+
+    def _moved(self, truths: Floats, shifts: Floats) -> Floats:
         assert self.interest is not None
         peak, targets = self.peak, self.interest.function(truths)
         moved = move_to_level(self.interest, truths + shifts, targets, peak.estimate.root)
-        moved = peak.within_limits(moved)
-        return np.where(np.isfinite(peak.deviance(moved))[:, None], moved, truths)
+        return peak.within_limits(moved)
 
     def standardise(self, deviances: Floats, truths: Floats) -> Floats:
         """An increasing function of each truth's row of deviances, which leaves the contour be."""
@@ -159,8 +197,9 @@ class Statistic:
             null = self._search(data, truths, factors, owners, tolerance, self.interest).values
         with np.errstate(invalid="ignore"):
             deviances = np.maximum(2 * (highest - null), 0.0)
-        # A data set that can't be evaluated counts as extreme, which errs on the safe side.
-        return np.where(np.isnan(deviances), np.inf, deviances).reshape(len(truths), count)
+        # A data set that can't be evaluated or refitted counts as extreme, which is the safe side.
+        is_fitted = np.isfinite(highest) & np.isfinite(null)
+        return np.where(is_fitted, deviances, np.inf).reshape(len(truths), count)
 
     def refit(
         self, truths: Floats, data: Data, owners: Indices, within: Quantity | None = None
@@ -196,52 +235,59 @@ class Statistic:
         within: Quantity | None = None,
         first: tuple[Floats, Floats] | None = None,
     ) -> Optimum:
-        """The best of a climb from the anchor and of the restarts."""
-        problem, reach = self.peak.problem, self.peak.reach
-        objective, dimension = self.peak.objective(data), problem.dimension
-        directions = random_directions(self.restarts, dimension, np.random.default_rng(0))
-        offsets = [np.zeros(dimension), *(RESTART_DISTANCES[: self.restarts, None] * directions)]
-        best = None
-        for offset in offsets:
+        """The best of the climbs from the anchor, from the restarts and from off any plateau."""
+        problem, reach, objective = self.peak.problem, self.peak.reach, self.peak.objective(data)
+
+        def climb(anchors: Floats, rows: Indices, offset: Floats, first: Any = None) -> Optimum:
+            def of_rows(points: Floats, members: Indices) -> tuple[Floats, Floats]:
+                return objective(points, rows[members])
+
+            limits = tolerance, reach, problem.penalty
             if within is not None:
-                optimum = maximise_on_level(
-                    objective,
-                    within,
-                    anchors,
-                    factors,
-                    owners,
-                    offset,
-                    tolerance,
-                    reach,
-                    problem.penalty,
+                return maximise_on_level(
+                    of_rows, within, anchors, factors, owners[rows], offset, *limits
                 )
-            else:
-                starts = self._restart(anchors, factors, offset)[owners]
-                shared = not factors.strides[0]
-                metrics = metric_of(problem, factors[:1] if shared else factors)
-                optimum = maximise(
-                    objective,
-                    starts,
-                    metrics,
-                    owners * (not shared),
-                    tolerance,
-                    reach,
-                    problem.penalty,
-                    first if best is None else None,
-                )
-            if best is not None:
-                higher = (optimum.values > best.values)[:, None]
-                points = np.where(higher, optimum.points, best.points)
-                optimum = Optimum(points, np.maximum(optimum.values, best.values))
-            best = optimum
-        assert best is not None
+            starts, shared = self._restart(anchors, factors, offset), not factors.strides[0]
+            metrics = metric_of(problem, factors[:1] if shared else factors)
+            mine = owners[rows]
+            return maximise(of_rows, starts[mine], metrics, mine * (not shared), *limits, first)
+
+        every, nowhere = np.arange(len(owners)), np.zeros(problem.dimension)
+        directions = random_directions(self.restarts, len(nowhere), np.random.default_rng(0))
+        trials = [
+            (anchors, every, o) for o in RESTART_DISTANCES[: self.restarts, None] * directions
+        ]
+        inside = self._off_the_plateaus(anchors, within)
+        if len(moved := np.flatnonzero((inside != anchors).any(axis=1)[owners])):
+            trials.append((inside, moved, nowhere))
+        best = climb(anchors, every, nowhere, first)
+        for starts, rows, offset in trials:
+            found = climb(starts, rows, offset)
+            higher = found.values > best.values[rows]
+            best.points[rows[higher]] = found.points[higher]
+            best.values[rows[higher]] = found.values[higher]
         return best
+
+    def _off_the_plateaus(self, anchors: Floats, within: Quantity | None) -> Floats:
+        """The nearest points from which a climb has a slope to follow, on the same level set."""
+        peak = self.peak
+        inside = np.clip(anchors, *peak.interior)
+        if within is None:
+            return inside
+        if within.coordinates is not None:
+            inside[:, within.coordinates] = anchors[:, within.coordinates]
+        elif (moved := (inside != anchors).any(axis=1)).any():
+            targets = within.function(anchors[moved])
+            inside[moved] = move_to_level(within, inside[moved], targets, peak.estimate.root)
+        return np.where(np.isnan(inside), anchors, inside)
 
     def _restart(self, anchors: Floats, factors: Floats, offset: Floats) -> Floats:
         if not offset.any():
             return anchors
         problem = self.peak.problem
-        starts = anchors + np.clip(factors @ offset, -self.peak.reach, self.peak.reach)
+        starts = anchors + np.clip(
+            factors @ offset, -self.peak.longest_step, self.peak.longest_step
+        )
         # Far out on a plateau nothing has a slope, so a restart comes in from there.
         adrift = problem.transformed & (np.linalg.norm(factors, axis=2) > REACH / 2)
         return np.where(adrift, problem.start + (starts - anchors) / 2, starts)

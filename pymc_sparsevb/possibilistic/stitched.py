@@ -6,7 +6,7 @@ changes slowly, so it is simulated at some anchors and interpolated.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 
@@ -62,8 +62,7 @@ class Stitched:
 
     def __call__(self, points: Floats) -> Floats:
         if self.atoms is not None:
-            variants = self.statistic.variants()
-            return reduce(np.maximum, (reweighted_contour(s, self.atoms, points) for s in variants))
+            return reweighted_contour(self.statistic, self.atoms, points)
         return possibility_of(self.radius(points), points.shape[1])
 
     def places(self, points: Floats, roots: Floats) -> Floats:

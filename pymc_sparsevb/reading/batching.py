@@ -4,13 +4,14 @@ A rule takes a node and its inputs, each a constant or `Varying`. It returns a f
 varying inputs alone, or None where it doesn't apply. What no rule covers runs in a loop.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
 import scipy.special
+from pymc.distributions.custom import CustomDistRV
 from pytensor.graph.basic import Apply
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
@@ -25,6 +26,7 @@ Call = Callable[..., Any]
 
 # Rough nanoseconds for one entry. They only decide how many simulations a fit can afford.
 ARITHMETIC, ELEMENTARY, SPECIAL, LOOPED = 0.4, 1.5, 15.0, 3000.0
+LIBRARIES = ("pymc.", "pytensor.", "pymc_sparsevb.")  # whose samplers are known to take any size
 REDUCTIONS = {
     "Add": np.add,
     "Mul": np.multiply,
@@ -147,13 +149,49 @@ def _draw(node: Apply, inputs: list[Any]) -> Call:
 
     arrange = bind(lambda *arrays: list(map(leading, arrays, cores)), parameters)
 
+    is_users = isinstance(op, CustomDistRV) or not type(op).__module__.startswith(LIBRARIES)
+
     def draw(state: tuple[np.random.Generator, int], *varying: Array) -> Array:
         # Looked up late, because a pickled rng_fn loses its module's lazy imports.
-        sample = SAMPLERS.get(op.name, op.rng_fn)
-        draws = sample(state[0], *arrange(*varying), (state[1], *size))
+        sample, (rng, count) = SAMPLERS.get(op.name, op.rng_fn), state
+        arguments = arrange(*varying)
+        if is_users and not _draws_in_batches(sample, arguments, size, count):
+            draws = _one_by_one(sample, rng, arguments, size, range(count))
+        else:
+            draws = sample(rng, *arguments, (count, *size))
         return np.ascontiguousarray(np.moveaxis(np.asarray(draws, op.dtype), 0, -1))
 
     return draw
+
+
+def _one_by_one(
+    sample: Call,
+    rng: np.random.Generator,
+    arguments: list[Array],
+    size: tuple[int, ...],
+    members: Iterable[int],
+) -> Array:
+    return np.array([sample(rng, *(a[k % len(a)] for a in arguments), size) for k in members])
+
+
+def _draws_in_batches(
+    sample: Call, arguments: list[Array], size: tuple[int, ...], count: int
+) -> bool:
+    """Whether a user's function gives a few members together what it gives them in turn.
+
+    One that was written for a single data set may share its noise across a batch, or mix the
+    members' parameters. A sound one that orders its random numbers otherwise only loses time.
+    """
+    members, seed = [0, count // 2, count - 1], 0
+    expected = _one_by_one(sample, np.random.default_rng(seed), arguments, size, members)
+    some = [
+        array[np.array(members) % len(array)] if len(array) > 1 else array for array in arguments
+    ]
+    try:
+        found = sample(np.random.default_rng(seed), *some, (len(members), *size))
+    except Exception:  # whatever it raises, it wasn't written for batches
+        return False
+    return np.shape(found) == expected.shape and np.allclose(found, expected, 1e-9, 0)
 
 
 def _categorical(rng: np.random.Generator, chances: Array, size: tuple[int, ...]) -> Array:

@@ -1,6 +1,6 @@
 """A model's variables as plain tensors, and the checks that concern the model as a whole."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import pymc as pm
@@ -8,7 +8,7 @@ from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.type import RandomType
 
@@ -92,6 +92,20 @@ def random_output(variable: Variable) -> Variable:
 def is_random(variables: Iterable[Variable], known: Iterable[Variable] = ()) -> bool:
     """Whether a random draw lies behind the variables, other than behind those `known`."""
     return any(isinstance(v.type, RandomType) for v in ancestors(variables, blockers=list(known)))
+
+
+def substitute(
+    outputs: Sequence[Variable], replacements: dict[Variable, Variable]
+) -> list[Variable]:
+    """Copy only what lies between the replaced variables and the outputs."""
+    copies = dict(replacements)
+    for node in toposort(outputs, blockers=list(replacements)):
+        if any(variable in copies for variable in node.inputs):
+            inputs = [copies.get(variable, variable) for variable in node.inputs]
+            copy = node.clone_with_new_inputs(inputs, strict=False)
+            for old, new in zip(node.outputs, copy.outputs, strict=True):
+                copies.setdefault(old, new)
+    return [copies.get(output, output) for output in outputs]
 
 
 def distribution_name(node: Apply) -> str:

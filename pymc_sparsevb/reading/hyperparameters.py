@@ -10,22 +10,20 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import support_point
-from pymc.distributions.transforms import _default_transform
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scalar import Exp, Pow
 
 from pymc_sparsevb.arrays import Floats
-from pymc_sparsevb.errors import UnsupportedModelError, quoted
+from pymc_sparsevb.errors import UnsupportedModelError
 from pymc_sparsevb.reading.evaluate import Values, evaluate
 from pymc_sparsevb.reading.graph import (
     ModelGraph,
     distribution_name,
-    has_dims,
-    lower_dims,
     random_output,
 )
 from pymc_sparsevb.reading.interpret import Known
+from pymc_sparsevb.reading.support import read_support
 from pymc_sparsevb.selection.hyperpriors import beta_mass
 
 # A scale's grid has this many cells, and runs this far from its reference unless it is bounded.
@@ -34,8 +32,6 @@ CELLS, RANGE = 7680, 60.0
 # to the next point. A Normal's cells are then about half of its sd.
 STEEPEST_STEP = 0.3
 NEGLIGIBLE = 300.0  # this far below its peak, a log density's shape no longer matters
-# The transforms whose range is an interval for each entry.
-ENTRYWISE = {"LogTransform", "LogOddsTransform", "IntervalTransform", "Interval", "LogExpM1"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,11 +87,13 @@ def find_hyperparameters(
             continue
         if draw in of_indicators:
             _check_alone(name, draw, graph)
-            rates.append(_read_rate(name, draw, _support(model[name], model, constants), constants))
+            rates.append(
+                _read_rate(name, draw, read_support(model[name], model, constants), constants)
+            )
         elif draw in of_slabs or not is_coefficient or _is_exponentiated(draw, graph):
             _check_alone(name, draw, graph)
             scales.append(
-                _read_scale(name, draw, _support(model[name], model, constants), constants)
+                _read_scale(name, draw, read_support(model[name], model, constants), constants)
             )
     return scales, rates
 
@@ -120,34 +118,6 @@ def _check_alone(name: str, draw: Variable, graph: ModelGraph) -> None:
             f"The prior of the hyperparameter {name!r} depends on {parents}. Give it known "
             "parameters, or use pm.sample."
         )
-
-
-def _support(variable: Variable, model: pm.Model, constants: Values) -> tuple[Floats, Floats]:
-    """The bounds of the distribution, and of its transform, which can confine it further."""
-    if has_dims(variable):
-        from pytensor.xtensor import as_xtensor
-
-    draw = random_output(lower_dims([variable])[0])
-    declared, default = model.rvs_to_transforms[variable], _default_transform(draw.owner.op, draw)
-    parts = getattr(declared, "transform_list", [] if declared is None else [declared])
-    if others := [type(part).__name__ for part in parts if type(part).__name__ not in ENTRYWISE]:
-        raise UnsupportedModelError(
-            f"The hyperparameter {variable.name!r} has the transform {quoted(others)}, which may "
-            "constrain it to more than an interval. Remove the transform, or use pm.sample."
-        )
-    lower, upper = np.array(-np.inf), np.array(np.inf)
-    for transform, owner in ((default, draw), (declared, variable)):
-        if transform is not None:
-            far = [as_xtensor(end) if has_dims(owner) else np.array(end) for end in (-800.0, 800.0)]
-            ends = lower_dims([transform.backward(end, *owner.owner.inputs) for end in far])
-            first, last = evaluate(ends, constants)
-            low, high = np.minimum(first, last), np.maximum(first, last)
-            # A transform that hands back its argument has no bound on that side.
-            lower = np.maximum(lower, np.where(low == -800, -np.inf, low))
-            upper = np.minimum(upper, np.where(high == 800, np.inf, high))
-    if not (lower < upper).all():
-        raise ValueError(f"The prior of {variable.name!r} and its transform leave it no values.")
-    return lower, upper
 
 
 def _read_rate(

@@ -16,7 +16,7 @@ from pymc_sparsevb.reading.data import replace_data
 from pymc_sparsevb.reading.design import Design
 from pymc_sparsevb.reading.evaluate import Values, evaluate
 from pymc_sparsevb.reading.forms import ABSENT
-from pymc_sparsevb.reading.graph import ModelGraph, read_graph
+from pymc_sparsevb.reading.graph import ModelGraph, lower_dims, random_output, read_graph
 from pymc_sparsevb.reading.hyperparameters import RateVariable, ScaleVariable, find_hyperparameters
 from pymc_sparsevb.reading.interpret import known
 from pymc_sparsevb.reading.labels import Label, label_coefficients
@@ -68,9 +68,23 @@ def read_regression(
     try:
         return _read(model, data, layout_only)
     except UnsupportedModelError as error:
-        if model.observed_RVs and not model.discrete_value_vars:
+        if _may_suit_fit_im(model):
             error.args = (f"{error} With no indicators, this may be a model for fit_im.",)
         raise
+
+
+def _may_suit_fit_im(model: pm.Model) -> bool:
+    """fit_im ignores priors, so none may be there to shrink coefficients or to tie them."""
+    if not model.observed_RVs or model.discrete_value_vars:
+        return False
+    for variable in model.free_RVs:
+        node = random_output(lower_dims([variable])[0]).owner
+        is_vague = isinstance(node.op, pm.Flat | pm.HalfFlat | pm.Uniform | pm.Normal)
+        if isinstance(node.op, pm.Laplace) or (variable.ndim and not is_vague):
+            return False
+        if not set(ancestors(variable.owner.inputs)).isdisjoint(model.free_RVs):
+            return False
+    return True
 
 
 def _read(model: pm.Model, data: Mapping[str, Any] | None, layout_only: bool) -> Regression:

@@ -1,15 +1,21 @@
 """Find the faults in a model's data that no value of its parameters can mend."""
 
+from itertools import product
+
 import numpy as np
 import pymc as pm
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_sparsevb.errors import quoted
+from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.reading.evaluate import evaluate
+from pymc_sparsevb.reading.graph import is_random
 from pymc_sparsevb.reading.parametric.structure import Response, Structure
 
 COUNTS = (pm.Binomial, pm.NegativeBinomial, pm.Poisson)
+LONGEST_LAG, CHECKED_ROWS = 24, 200
+LEAST_SURPRISE = 12.0  # minus the log of the chance that whole numbers match by luck
 
 
 def check_data(structure: Structure) -> None:
@@ -49,3 +55,54 @@ def _check_covariates(structure: Structure, response: Response) -> None:
                 f"{name}, on which {response.name!r} depends, is {values[place]} in row "
                 f"{', column '.join(map(str, place))}. Drop or impute that."
             )
+
+
+def check_no_lags(structure: Structure) -> None:
+    """A covariate that is an earlier response would stay as observed in every simulated series."""
+    for response in structure.responses:
+        y = response.observations.astype(float)
+        columns = _covariates(structure, response) if y.ndim == 1 else []
+        with np.errstate(all="ignore"):
+            series = [y, np.log(y), np.log1p(y)]
+        for values, lag in product(series if columns else [], range(1, LONGEST_LAG + 1)):
+            if any(_repeats(values[:-lag][:CHECKED_ROWS], x[lag:][:CHECKED_ROWS]) for x in columns):
+                raise UnsupportedModelError(
+                    f"A covariate of {response.name!r} is its own data, {lag} row(s) earlier. "
+                    "Simulated series would keep the observed lags, and the error rates would not "
+                    "hold. Let the model make its lags, as in\n\n"
+                    f'    pm.AR("{response.name}", rho=[a, b], sigma=sigma, constant=True,\n'
+                    "          init_dist=pm.Normal.dist(y[0], 1), observed=y)"
+                )
+
+
+def _covariates(structure: Structure, response: Response) -> list[Floats]:
+    """The fixed arrays with a row for each observation, each as a matrix of columns."""
+    priors = [parameter.prior for parameter in structure.parameters]
+    moving, fixed = {*priors, *(each.variable for each in structure.responses)}, []
+    for node in toposort([response.variable], blockers=priors):
+        if moving.intersection(node.inputs):
+            fixed += [v for v in node.inputs if v not in moving and getattr(v.type, "ndim", 0)]
+            moving.update(node.outputs)
+    n_rows, fixed = len(response.observations), [v for v in fixed if not is_random([v])]
+    arrays = [a for a in evaluate(fixed, {}) if isinstance(a, np.ndarray) and n_rows in a.shape]
+    by_row = (np.moveaxis(array, array.shape.index(n_rows), 0) for array in arrays)
+    return [
+        array[: CHECKED_ROWS + LONGEST_LAG].reshape(-1, array.size // n_rows) for array in by_row
+    ]
+
+
+def _repeats(series: Floats, columns: Floats) -> bool:
+    """Whether a column is the series up to its units, and chance or a trend can't explain that."""
+    if len(series) < 5 or not np.isfinite(series).all():
+        return False
+    _, counts = np.unique(series, return_counts=True)
+    surprise = -counts @ np.log(counts / len(series))
+    is_continuous = (series % 1).any() or np.ptp(series) > 10 * len(series)
+    if surprise < (5 if is_continuous else LEAST_SURPRISE) or np.ptp(
+        np.diff(series)
+    ) < 1e-9 * np.ptp(series):
+        return False
+    with np.errstate(all="ignore"):
+        series, columns = series - series.mean(), columns - columns.mean(axis=0)
+        correlations = series @ columns / np.linalg.norm(series) / np.linalg.norm(columns, axis=0)
+    return bool((np.abs(correlations) > 1 - 1e-10).any())

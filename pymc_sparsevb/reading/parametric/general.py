@@ -1,6 +1,7 @@
 """The likelihood of any model, compiled from its own graph."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,15 +10,21 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 
 from pymc_sparsevb.arrays import Array, Floats
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.possibilistic.problem import Data, Traits
-from pymc_sparsevb.reading.graph import is_random
+from pymc_sparsevb.reading.batching import LOOPED
+from pymc_sparsevb.reading.draw_by_draw import BATCHING_FAILURES, evaluate_each
+from pymc_sparsevb.reading.graph import is_random, substitute
 from pymc_sparsevb.reading.parametric.censoring import RandomLimits
 from pymc_sparsevb.reading.parametric.derivatives import gradients, simplify
-from pymc_sparsevb.reading.parametric.structure import Response, Structure, substitute
+from pymc_sparsevb.reading.parametric.structure import Response, Structure
+from pymc_sparsevb.reading.parametric.truncation import with_sure_truncation
 from pymc_sparsevb.reading.program import Program, compile_program
+
+TRIAL_DRAWS = 32
 
 # The arrays of data sets from points, each of which gives one.
 Sampler = Callable[[Floats, np.random.Generator], list[Array]]
@@ -87,7 +94,7 @@ def model_likelihood(structure: Structure, limits: list[RandomLimits]) -> GraphL
     examples = {v: _widened(r.observations, v) for v, r in zip(values, responses, strict=True)}
     drawn = {each.stand_in: each.observed for each in limits}
     try:
-        simulator = compile_program({**structure.examples, **drawn}, variables)
+        simulator, width, cost = _simulator({**structure.examples, **drawn}, variables)
     except NotImplementedError as error:
         raise UnsupportedModelError(
             f"PyMC can't simulate {quoted(r.name for r in responses)} ({error}). Give a CustomDist "
@@ -98,9 +105,9 @@ def model_likelihood(structure: Structure, limits: list[RandomLimits]) -> GraphL
         bounds = [each.draw(len(points), rng) for each in limits]
         return [*simulator(*structure.split(points), *bounds, rng=rng), *bounds]
 
-    discrete = all(array.dtype.kind == "i" for array in examples.values())
+    discrete = all(v.dtype.startswith(("int", "uint", "bool")) or _has_atom(v) for v in variables)
     total = pt.add(0.0, *(term.sum() for term in terms))
-    traits = Traits(simulator.width, simulator.cost, discrete=discrete)
+    traits = Traits(width, cost, discrete=discrete)
     return compile_likelihood(structure, total, examples | drawn, sampler, traits)
 
 
@@ -123,6 +130,31 @@ def compile_likelihood(
     return GraphLikelihood(
         structure, list(examples.values()), sampler, prepare, forward, backward, traits
     )
+
+
+def _simulator(
+    examples: dict[Variable, Array], responses: list[Variable]
+) -> tuple[Callable[..., list[Array]], int, float]:
+    """As a `Program` with its width and cost. A graph that can't be batched is run draw by draw."""
+    responses, rng = with_sure_truncation(responses), np.random.default_rng(0)
+    trial = [np.repeat(np.asarray(a)[..., None], TRIAL_DRAWS, axis=-1) for a in examples.values()]
+    with suppress(*BATCHING_FAILURES):
+        program = compile_program(examples, responses, check_shapes=True)
+        program(*trial, rng=rng)
+        return program.select(slice(None)), program.width, program.cost
+
+    def one_by_one(*arrays: Array, rng: np.random.Generator) -> list[Array]:
+        draws = {v: np.moveaxis(a, -1, 0) for v, a in zip(examples, arrays, strict=True)}
+        named = {f"response {number}": v for number, v in enumerate(responses)}
+        return [np.moveaxis(a, 0, -1) for a in evaluate_each(named, draws, {}, rng).values()]
+
+    width = max(array.size for array in one_by_one(*(a[..., :1] for a in trial), rng=rng))
+    return one_by_one, width, LOOPED * 10 * len(list(ancestors(responses)))
+
+
+def _has_atom(response: Variable) -> bool:
+    names = (type(v.owner.op).__name__ for v in ancestors([response]) if v.owner)
+    return any(kind in name for name in names for kind in ("Censored", "DiracDelta", "Hurdle"))
 
 
 def _widened(observations: Array, value: Variable) -> Array:

@@ -10,7 +10,7 @@ from pymc_sparsevb.possibilistic.settings import Settings
 from pymc_sparsevb.reading.evaluate import evaluate
 from pymc_sparsevb.reading.graph import distribution_name
 from pymc_sparsevb.reading.parametric.censoring import random_limits
-from pymc_sparsevb.reading.parametric.checks import check_data
+from pymc_sparsevb.reading.parametric.checks import check_data, check_no_lags
 from pymc_sparsevb.reading.parametric.derivatives import GraphMap, simplify
 from pymc_sparsevb.reading.parametric.general import model_likelihood
 from pymc_sparsevb.reading.parametric.resampling import resampled_likelihood, smoothed_likelihood
@@ -42,6 +42,7 @@ def read_parametric(model: pm.Model, settings: Settings, tune: bool = True) -> P
     elif settings.resample == "smoothed":
         likelihood, population = smoothed_likelihood(structure)
     else:
+        check_no_lags(structure)
         likelihood = (tune and tuned_likelihood(structure)) or model_likelihood(structure, limits)
     informative = [p for p in parameters if not isinstance(p.prior.owner.op, ONLY_A_SUPPORT)]
     if settings.penalty and not informative:

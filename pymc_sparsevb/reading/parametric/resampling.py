@@ -9,12 +9,13 @@ from pymc_sparsevb.arrays import Array, Floats
 from pymc_sparsevb.errors import UnsupportedModelError
 from pymc_sparsevb.possibilistic.problem import Traits
 from pymc_sparsevb.reading.evaluate import evaluate
+from pymc_sparsevb.reading.graph import substitute
 from pymc_sparsevb.reading.parametric.general import (
     GraphLikelihood,
     compile_likelihood,
     log_densities,
 )
-from pymc_sparsevb.reading.parametric.structure import Structure, substitute
+from pymc_sparsevb.reading.parametric.structure import Structure
 
 KERNEL_NODES = 64
 

@@ -10,9 +10,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
-from pymc.distributions.transforms import _default_transform
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.traversal import ancestors
 
 from pymc_sparsevb.arrays import Array, Flags, Floats
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
@@ -25,7 +24,9 @@ from pymc_sparsevb.reading.graph import (
     missing_names,
     observed_variables,
     random_output,
+    substitute,
 )
+from pymc_sparsevb.reading.support import transform_onto_support
 
 UNBOUNDED_PRIORS = (pm.Flat, pm.Normal, pm.Laplace, pm.Cauchy, pm.StudentT, pm.MvNormal)
 
@@ -109,20 +110,6 @@ class Structure:
         return points
 
 
-def substitute(
-    outputs: Sequence[Variable], replacements: dict[Variable, Variable]
-) -> list[Variable]:
-    """Copy only what lies between the replaced variables and the outputs."""
-    copies = dict(replacements)
-    for node in toposort(outputs, blockers=list(replacements)):
-        if any(variable in copies for variable in node.inputs):
-            inputs = [copies.get(variable, variable) for variable in node.inputs]
-            copy = node.clone_with_new_inputs(inputs, strict=False)
-            for old, new in zip(node.outputs, copy.outputs, strict=True):
-                copies.setdefault(old, new)
-    return [copies.get(output, output) for output in outputs]
-
-
 def read_structure(model: pm.Model) -> Structure:
     check_likelihood(model)
     observed, named = observed_variables(model), [*model.free_RVs, *model.deterministics]
@@ -186,9 +173,7 @@ def _check_parameters(model: pm.Model, free: list[Variable]) -> None:
 
 def _parameter(model: pm.Model, declared: Variable, variable: Variable, first: int) -> Parameter:
     prior = random_output(variable)
-    transform = None if has_dims(declared) else model.rvs_to_transforms[declared]
-    # The support counts even where the sampler's transform was turned off.
-    transform = transform or _default_transform(prior.owner.op, prior)
+    transform = transform_onto_support(declared, prior, model)
     (value,) = evaluate([support_point(prior)], {})
     initial = model.rvs_to_initial_values.get(declared)
     if not isinstance(initial, str | Variable | None) and not has_dims(declared):

@@ -14,9 +14,9 @@ from pymc_sparsevb.possibilistic.glm import CanonicalRegression, ProbitRegressio
 from pymc_sparsevb.possibilistic.normal import LinearRegression, MultivariateNormal
 from pymc_sparsevb.possibilistic.problem import Likelihood, Map
 from pymc_sparsevb.reading.evaluate import evaluate
-from pymc_sparsevb.reading.graph import is_random, random_output
+from pymc_sparsevb.reading.graph import is_random, random_output, substitute
 from pymc_sparsevb.reading.parametric.derivatives import Coordinates, GraphMap
-from pymc_sparsevb.reading.parametric.structure import Structure, substitute
+from pymc_sparsevb.reading.parametric.structure import Structure
 
 Curve = Callable[[Floats], Floats]
 # A link, its inverse, and how far out the predictor is compared with the graph.

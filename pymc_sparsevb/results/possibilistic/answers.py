@@ -1,11 +1,13 @@
 """Answers from a possibilistic fit, in the user's terms."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pymc_sparsevb.arrays import Floats, in_pieces
+from pymc_sparsevb.errors import ConvergenceWarning, quoted
 from pymc_sparsevb.possibilistic.simulation import Workshop, exact_contour
 from pymc_sparsevb.reading.parametric.space import Selection
 from pymc_sparsevb.results.possibilistic.hypotheses import read_hypothesis, read_points
@@ -50,6 +52,7 @@ def interval_table(
 ) -> pd.DataFrame:
     kind = "simultaneous" if simultaneous else "profile"
     rows: dict[str, dict[str, Any]] = {}
+    rough: list[str] = []
     share = inference.contour.statistic.peak.problem.dimension
     for label, entry in inference.subject.entries(var_name).items():
         if (value := inference.subject.space.constant(entry)) is not None:
@@ -58,6 +61,15 @@ def interval_table(
             continue
         fit = inference if simultaneous else inference.profile(entry, workshop, share)
         rows[label] = _row(fit, entry, 1 - level) | {"kind": kind}
+        rough += [] if fit.converged else [label]
+    if rough:
+        warnings.warn(
+            f"The simulations for {quoted(rough)} were interrupted, or their distribution changes "
+            "too fast to interpolate, so those rows are rough. Fit with more simulations, or with "
+            "interest=, and check the ends with contour(..., exact=True).",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("parameter")
 
 

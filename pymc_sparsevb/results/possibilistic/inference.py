@@ -119,6 +119,7 @@ class Inference:
     settings: Settings
     contour: Stitched | Family
     seed: int
+    converged: bool = True  # of a profile that was fitted for a question; fit_im warns for its own
     _profiles: dict[Selection, "Inference"] = field(default_factory=dict)
 
     @cached_property
@@ -147,5 +148,7 @@ class Inference:
                 replace(workshop, rng=rng),
                 precision,
             )
-            self._profiles[selection] = Inference(subject, settings, solution.contour, self.seed)
+            self._profiles[selection] = Inference(
+                subject, settings, solution.contour, self.seed, solution.converged
+            )
         return self._profiles[selection]
