@@ -100,9 +100,10 @@ class Peak:
                 return inner(points, rows)
             excess = points - np.clip(points, lower, upper)
             values, gradients = inner(np.clip(points, lower, upper), rows)
-            # A slope that points outwards is dropped: it would lead above the true maximum.
-            gradients = np.where(excess * gradients > 0, 0.0, gradients)
-            return values + np.vecdot(excess, gradients - excess / 2), gradients - excess
+            with np.errstate(invalid="ignore"):
+                # A slope that points outwards is dropped: it would lead above the true maximum.
+                gradients = np.where(excess * gradients > 0, 0.0, gradients)
+                return values + np.vecdot(excess, gradients - excess / 2), gradients - excess
 
         return limited if self.problem.transformed.any() else inner
 

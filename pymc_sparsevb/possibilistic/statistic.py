@@ -129,7 +129,7 @@ class Statistic:
             return np.sqrt(np.maximum(self.peak.deviance(moved) - deviances[rows], 0.0)) / PLAUSIBLE
 
         # Each ray starts at its own truth, whose number it carries as a first coordinate.
-        origins = np.column_stack([np.arange(len(truths)), np.zeros(len(truths))])
+        origins = np.outer(np.arange(len(truths), dtype=float), [1.0, 0.0])
         lengths = cross(root_excess, origins, np.tile([0.0, 1.0], (len(truths), 1)), 1.0, 0.02)
         return np.minimum(lengths, LONGEST_SHIFT)[:, None] * shift
 

@@ -91,7 +91,8 @@ def interpret_new_rows(
 def _run_in_step(
     mean: Variable, fitted: Values, new: Mapping[Variable, Replacement]
 ) -> tuple[_Versions, frozenset[str]]:
-    changed, summarised = set(new), set()
+    changed = set(new)
+    summarised: set[str] = set()
     for node in toposort([mean], blockers=[v for v in fitted if _is_free(v)]):
         if changed.intersection(node.inputs):
             changed.update(node.outputs)

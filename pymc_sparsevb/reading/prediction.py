@@ -65,7 +65,7 @@ def read_new_predictor(
         if variable not in used:
             continue
         present = known(variable.get_value(borrow=True))
-        shape, flipped, labels = current.setdefault(variable, present).shape, False, []
+        shape, flipped = current.setdefault(variable, present).shape, False
         if len(shape) == 2:
             partners = _partners(variable, mean, graph)
             flipped, labels = _column_layout(model, variable.name, shape, partners, priors)

@@ -99,7 +99,7 @@ class Pool:
 
 
 def beta_mass(
-    a: Floats | float, b: Floats | float, lower: Floats | float, upper: Floats | float
+    a: Array | float, b: Array | float, lower: Floats | float, upper: Floats | float
 ) -> Floats:
     """The probability of an interval under Beta(a, b), from whichever tail keeps the precision."""
     from_below = betainc(a, b, upper) - betainc(a, b, lower)

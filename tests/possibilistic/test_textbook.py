@@ -161,3 +161,13 @@ def test_a_row_that_is_not_precise_warns(monkeypatch):
     )
     with pytest.warns(svb.ConvergenceWarning, match="simulations for 'mu'"):
         svb.confidence_interval(idata, "mu")
+
+
+@pytest.mark.numerics
+def test_an_infinite_estimate_is_inside_its_interval():
+    times = np.r_[np.full(4, 10.0), 2, 5, 7, 10]
+    with pm.Model():
+        rate = pm.math.exp(pm.Flat("a") + pm.Flat("b") * np.repeat([0, 1], 4))
+        pm.Censored("t", pm.Exponential.dist(rate), None, 10.0, observed=times)
+        found = svb.confidence_interval(fit(interest="b", simulations=100)).iloc[0]
+    assert found["lower"] < found["estimate"] == found["upper"] == np.inf

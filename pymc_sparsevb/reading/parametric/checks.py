@@ -81,7 +81,7 @@ def _covariates(structure: Structure, response: Response) -> list[Floats]:
     moving, fixed = {*priors, *(each.variable for each in structure.responses)}, []
     for node in toposort([response.variable], blockers=priors):
         if moving.intersection(node.inputs):
-            fixed += [v for v in node.inputs if v not in moving and getattr(v.type, "ndim", 0)]
+            fixed += [v for v in node.inputs if v not in moving and getattr(v, "ndim", 0) > 0]
             moving.update(node.outputs)
     n_rows, fixed = len(response.observations), [v for v in fixed if not is_random([v])]
     arrays = [a for a in evaluate(fixed, {}) if isinstance(a, np.ndarray) and n_rows in a.shape]

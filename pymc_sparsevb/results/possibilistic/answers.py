@@ -95,6 +95,8 @@ def _row(inference: Inference, selection: Selection, alpha: float) -> dict[str, 
         lower, upper = (
             (upper, lower + 2 * np.pi) if estimate > upper else (upper - 2 * np.pi, lower)
         )
+    elif np.isinf(estimate):  # the way there may overflow, but the contour is 1 at its end
+        lower, upper = min(lower, estimate), max(upper, estimate)
     return {
         "estimate": estimate,
         "lower": lower,

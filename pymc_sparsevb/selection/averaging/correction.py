@@ -58,7 +58,7 @@ def correct_average(
     n_best = len(average.best)
     models, places = distinct(np.vstack([average.best, average.sampled]))
     visits = np.bincount(places[n_best:], minlength=len(models))
-    rest = max(1 - average.probabilities.sum(), 0.0) / max(visits[n_best:].sum(), 1)
+    rest = max(1 - float(average.probabilities.sum()), 0.0) / max(int(visits[n_best:].sum()), 1)
     weights = np.append(average.probabilities, rest * visits[n_best:])
     weights /= weights.sum()
 
@@ -75,12 +75,12 @@ def correct_average(
         total = min(1.5 * shortfall, MOST_GROWTH) * max(total, found.counts.sum() / 2)
 
     # The sampled models add an error of their own, in so far as their weights changed.
-    ratio = weights @ found.weighed.ratios
+    ratio = float(weights @ found.weighed.ratios)
     changes = np.append(np.zeros(n_best), 1 / visits[n_best:])
     changes *= (1 - ratio / np.maximum(found.weighed.ratios, 1e-100)) ** 2
     errors = _inclusion_errors(found, found.weighed.variances + changes)
     sums = _transfer(average.sums, found.weighed.laplace_sums, found.weighed.exact_sums / ratio)
-    of_moments = 2 * np.sqrt(found.probabilities**2 @ (found.weighed.variances + changes))
+    of_moments = 2 * float(found.probabilities**2 @ (found.weighed.variances + changes)) ** 0.5
     table = _error_table(space, sums, errors, of_moments)
 
     chosen = _resample(found.draw_weights, n_draws, rng)
@@ -134,8 +134,14 @@ def _weigh(
     entries = even * _sizes(space, models)
 
     def run(some: Indices, generator: np.random.Generator) -> Weighed:
-        of_models, sums = np.empty((2, len(some))), (empty_sums(space), empty_sums(space))
-        out = Weighed(*of_models, *sums, np.empty(even[some].sum()), np.empty(entries[some].sum()))
+        out = Weighed(
+            ratios=np.empty(len(some)),
+            variances=np.empty(len(some)),
+            exact_sums=empty_sums(space),
+            laplace_sums=empty_sums(space),
+            shares=np.empty(even[some].sum()),
+            effects=np.empty(entries[some].sum()),
+        )
         weigh_models(
             space, new_bench(space), models[some], weights[some], even[some], out, generator
         )
