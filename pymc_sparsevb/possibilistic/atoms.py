@@ -6,7 +6,7 @@ reweighted to any other truth by their likelihood ratio, so nothing is interpola
     contour = sum over outcomes x of weight(x) L_x(truth) / L_x(reference) [T(x) >= T(observed)]
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,12 @@ from scipy.special import logsumexp
 
 from pymc_sparsevb.arrays import Floats, in_pieces
 from pymc_sparsevb.possibilistic.problem import Data
-from pymc_sparsevb.possibilistic.statistic import Statistic
+from pymc_sparsevb.possibilistic.statistic import REFIT_TOLERANCE, TIGHT_TOLERANCE, Statistic
 
 # With more outcomes than this in play at the estimate, the jumps are below 0.01.
 FEW_OUTCOMES = 300
 PAIRS_AT_ONCE = 100_000
+NEAR_TIE = 0.1  # in deviance
 NUISANCE_STEPS = 3  # on each side of the best values
 # Censored data have a few outcomes that repeat and countless that don't. Of those that came once,
 # a sample of this many stands for the rest, and is worth about a third as many plain simulations.
@@ -84,6 +85,7 @@ def reweighted_contour(statistic: Statistic, atoms: Atoms, points: Floats) -> Fl
     problem, outcomes = statistic.peak.problem, len(atoms.suprema)
     data = problem.likelihood.summarise(atoms.samples)
     base = _pairwise(statistic, atoms.reference[None], data, outcomes)[0]
+    plain = replace(statistic, restarts=0)
     real, best = statistic.best_given(points)
     observed = statistic.standardise(real[:, None], best) - statistic.tie
     contour, possible = np.zeros(len(points)), np.flatnonzero(np.isfinite(real))
@@ -98,10 +100,13 @@ def reweighted_contour(statistic: Statistic, atoms: Atoms, points: Floats) -> Fl
         if statistic.interest is not None:
             # A profile's deviance is no larger, so only likely and extreme outcomes need a refit.
             doubtful = (deviances >= observed[rows]) & (chances.max(axis=0) > 2e-3 / outcomes)
-            owners, members = np.nonzero(doubtful)
-            chosen = tuple(a if a.shape[-1] == 1 else a.take(members, axis=-1) for a in data)
-            null = statistic.refit(best[rows], chosen, owners, statistic.interest).values
-            deviances[owners, members] = 2 * (atoms.suprema[members] + base[members] - null)
+            # A quick refit settles all but those that come close to a tie.
+            for each, tolerance in ((plain, REFIT_TOLERANCE), (statistic, TIGHT_TOLERANCE)):
+                owners, members = np.nonzero(doubtful)
+                chosen = tuple(a if a.shape[-1] == 1 else a.take(members, axis=-1) for a in data)
+                null = each.refit(best[rows], chosen, owners, statistic.interest, tolerance).values
+                deviances[owners, members] = 2 * (atoms.suprema[members] + base[members] - null)
+                doubtful &= np.abs(deviances - observed[rows]) < NEAR_TIE
         extreme = statistic.standardise(np.maximum(deviances, 0), best[rows]) >= observed[rows]
         # Far from every anchor the outcomes miss most of the probability, and the contour is tiny.
         shares = (chances * extreme).sum(axis=2) / np.maximum(chances.sum(axis=2), 0.5)

@@ -202,12 +202,17 @@ class Statistic:
         return np.where(is_fitted, deviances, np.inf).reshape(len(truths), count)
 
     def refit(
-        self, truths: Floats, data: Data, owners: Indices, within: Quantity | None = None
+        self,
+        truths: Floats,
+        data: Data,
+        owners: Indices,
+        within: Quantity | None = None,
+        tolerance: float = TIGHT_TOLERANCE,
     ) -> Optimum:
-        """Precisely, for data sets that needn't be typical of their truths."""
+        """For data sets that needn't be typical of their truths."""
         root = self.peak.estimate.root
         factors = np.broadcast_to(root, (len(truths), *root.shape))
-        return self._search(data, truths, factors, owners, TIGHT_TOLERANCE, within)
+        return self._search(data, truths, factors, owners, tolerance, within)
 
     def _factors(self, scores: Floats) -> Floats:
         """Square roots of each truth's inverse information, from the variance of its scores."""
