@@ -165,9 +165,8 @@ def test_a_row_that_is_not_precise_warns(monkeypatch):
 
 @pytest.mark.numerics
 def test_an_infinite_estimate_is_inside_its_interval():
-    times = np.r_[np.full(4, 10.0), 2, 5, 7, 10]
     with pm.Model():
-        rate = pm.math.exp(pm.Flat("a") + pm.Flat("b") * np.repeat([0, 1], 4))
-        pm.Censored("t", pm.Exponential.dist(rate), None, 10.0, observed=times)
+        rate = pm.math.exp(pm.Flat("a") + pm.Flat("b") * np.array([0, 1]))
+        pm.NegativeBinomial("y", mu=rate, alpha=50, observed=[0, 3])
         found = svb.confidence_interval(fit(interest="b", simulations=100)).iloc[0]
     assert found["lower"] < found["estimate"] == found["upper"] == np.inf
