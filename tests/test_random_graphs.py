@@ -42,6 +42,7 @@ ROW_STEPS = [
     lambda D, S: D - pt.sort(S, axis=0)[S.shape[0] // 2],
     lambda D, S: D @ pt.linalg.eigh(S.T @ S + np.diag(np.arange(P)))[1],
     lambda D, S: D / pt.sqrt((S**2).sum()),
+    lambda D, S: D / pt.linalg.svd(S, full_matrices=False)[1][0],
     lambda D, S: D - D.mean(1, keepdims=True) / 2,
     lambda D, S: pt.tanh(D),
     lambda D, S: pt.concatenate([pt.ones((D.shape[0], 1)), D[:, 1:]], axis=1),

@@ -120,14 +120,21 @@ def _run_in_step(
             olds = list(interpret_node(node, [each.fitted for each in inputs]))
         samples = _run_sample(node, inputs)
         pairs = list(zip(olds, samples, strict=True))
-        if sources and not is_count:
-            if not any(_has_rows(node, inputs, *pair, row_counts) for pair in pairs):
-                summarised.update(sources)
-                return list(map(_frozen, olds))
-            if _was_sampled(inputs) and not _was_sampled([_Versions(*p, None) for p in pairs]):
-                pairs = [(old, None) for old in olds]
+        varies = [not sources or is_count or _has_rows(node, inputs, *p, row_counts) for p in pairs]
+        if not all(varies):
+            summarised.update(sources)
+        if not any(varies):
+            return list(map(_frozen, olds))
+        lost_the_sample = _was_sampled(inputs) and not _was_sampled(
+            [_Versions(*p, None) for p in pairs]
+        )
+        if lost_the_sample and sources and not is_count:
+            pairs = [(old, None) for old in olds]
         news = interpret_node(node, [each.new for each in inputs])
-        return [_Versions(*p, x, sources, is_count) for p, x in zip(pairs, news, strict=True)]
+        return [
+            _Versions(*pair, value, sources, is_count) if is_new else _frozen(pair[0])
+            for pair, value, is_new in zip(pairs, news, varies, strict=True)
+        ]
 
     (result,) = propagate([mean], values, apply, lambda data: _frozen(known(data)))
     return result, frozenset(summarised)
