@@ -10,6 +10,8 @@ from tests.cases import CASES, disagreements, load_case, summarise_draws
 from tests.exact import enumerate_posterior
 from tests.problems import make_model, random_problem, respond
 
+pytestmark = pytest.mark.numerics
+
 
 def fit(problem, **keywords):
     return svb.fit_mfvb(model=make_model(**problem), **{"random_seed": 0, **keywords})
@@ -24,9 +26,7 @@ def assert_matches(idata, truth, tolerance):
     assert_allclose((table["sd"] / sd)[likely], 1, atol=3 * tolerance)
 
 
-@pytest.mark.parametrize(
-    "seed", [1, *(pytest.param(k, marks=pytest.mark.numerics) for k in (2, 3))]
-)
+@pytest.mark.parametrize("seed", [1, 2, 3])
 @pytest.mark.parametrize("name", CASES)
 def test_agrees_with_the_references(name, seed):
     idata = svb.fit_mfvb(model=load_case(name).model(), random_seed=seed, progressbar=False)
@@ -120,7 +120,6 @@ def test_awkward_posteriors_match_enumeration(make):
 
 
 @pytest.mark.parametrize("loose", [[], [0, 3], range(6)], ids=["none", "some", "all"])
-@pytest.mark.numerics
 def test_a_long_walk_is_exact_whichever_columns_are_loose(loose, monkeypatch):
     monkeypatch.setattr(tuning, "find_loose", lambda *_: np.isin(np.arange(6), loose))
     problem = random_problem(0, 20, 6)
@@ -134,7 +133,6 @@ def test_many_loose_columns_move_together_exactly(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.numerics
 def test_order_units_and_coding_do_not_matter(seed):
     rng = np.random.default_rng(seed)
     problem = random_problem(seed, 80, 30)
@@ -160,7 +158,6 @@ def test_order_units_and_coding_do_not_matter(seed):
 @pytest.mark.parametrize(
     ("shape", "shift"), [((300, 10), 100), ((200, 300), 100), ((200, 300), 1e6)]
 )
-@pytest.mark.numerics
 def test_uncentred_columns_that_the_intercept_cannot_offset(shape, shift, seed):
     rng = np.random.default_rng(1)
     X = rng.standard_normal(shape)
@@ -170,7 +167,6 @@ def test_uncentred_columns_that_the_intercept_cannot_offset(shape, shift, seed):
     assert (fit(problem, random_seed=seed, draws=0)["selection"]["pip"][:2] > 0.99).all()
 
 
-@pytest.mark.numerics
 def test_the_stated_error_is_the_scatter_over_seeds():
     model = load_case("weak").model()
     fits = [svb.fit_mfvb(model=model, draws=0, random_seed=seed)["selection"] for seed in range(20)]

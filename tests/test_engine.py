@@ -12,6 +12,8 @@ from pymc_sparsevb.families.probit import Probit, log_cdf
 from pymc_sparsevb.selection.engine import make_sites, scan
 from tests.problems import make_problem, random_problem
 
+pytestmark = pytest.mark.numerics
+
 
 @pytest.mark.parametrize("members", [[], [0, 2, 5]])
 def test_flip_odds_are_ratios_of_gaussian_evidences(members):

@@ -18,6 +18,8 @@ from pymc_sparsevb.selection.problem import Position
 from tests.cases import CASES, load_case, lsvt, paper_prior
 from tests.problems import ignore_progress, make_problem, random_problem
 
+pytestmark = pytest.mark.numerics
+
 
 def selected(idata):
     variational = idata["variational"]
@@ -144,7 +146,6 @@ def assert_better_and_rising(ours, published):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.numerics
 def test_the_bound_beats_the_published_one_on_the_references(name):
     model = load_case(name).model()
     fits = (

@@ -21,6 +21,8 @@ from tests.problems import make_problem
 from tests.random_models.generator import random_case
 from tests.random_models.study import fit_case, judge
 
+pytestmark = pytest.mark.numerics
+
 FITTERS = pytest.mark.parametrize("fitter", [svb.fit_mfvb, svb.sample_gibbs])
 
 
@@ -117,7 +119,6 @@ def a_total_or_its_parts(rng):
         a_total_or_its_parts,
     ],
 )
-@pytest.mark.numerics
 def test_columns_that_matter_only_together(make, fitter):
     case = make(np.random.default_rng(0))
     assert_allclose(pips(gaussian_model(**case), fitter), exact_pips(**case), atol=0.04)
@@ -132,7 +133,6 @@ def test_columns_that_matter_only_together(make, fitter):
         pytest.param(300, 2000, [1900, 7], 0.25, id="wide, a pair"),
     ],
 )
-@pytest.mark.numerics
 def test_a_set_among_many_columns(n, p, chosen, closeness):
     X, y = hide(np.random.default_rng(0), n, p, chosen, np.sqrt(200 / n), closeness)
     idata = svb.fit_mfvb(model=gaussian_model(X, y, 1 / p, 10), draws=0, random_seed=0)
@@ -163,7 +163,6 @@ def test_model_averaging_finds_a_set_under_a_g_prior():
 
 
 @FITTERS
-@pytest.mark.numerics
 def test_chains_that_cannot_cross_say_so(fitter, monkeypatch):
     def closed(*arguments):
         crossings = plan(*arguments)
@@ -196,7 +195,6 @@ def test_separating_pairs_in_raw_units():
     assert_allclose(pips(model), [*(wedges / wedges.sum()), 1], atol=0.04)
 
 
-@pytest.mark.numerics
 def test_a_minor_mode_is_weighed_before_stopping():
     model, data = locus("locus_flipped")
     fits = [svb.fit_mfvb(model=model, draws=0, random_seed=seed) for seed in range(3)]
@@ -247,14 +245,12 @@ def test_propagation_gives_the_evidence_of_a_separating_model():
     assert abs(summit.log_mass - exact) < 0.5 < 1 < abs(summit.subset.bound - exact)
 
 
-@pytest.mark.numerics
 def test_a_slice_of_the_random_study():
     """benchmarks/random_models.py runs all of it. These seeds have quick truths."""
     seeds = [1, 5, 7, 8, 12, 13, 19, 28, 105, 319, 355, 433, 613, 895, 931, 943]
     assert not judge([fit_case(random_case(seed)) for seed in seeds], tolerated=0.1)
 
 
-@pytest.mark.numerics
 @pytest.mark.parametrize(
     ("seed", "tolerance"),
     [
@@ -275,12 +271,10 @@ def test_the_search_finds_the_likely_models_before_any_chain_runs(seed, toleranc
     assert np.abs(mode_weights(modes) @ models - exact).max() < tolerance
 
 
-@pytest.mark.numerics
 def test_twin_groups_swap():
     assert fit_case(random_case(206)).worst_error < 0.015
 
 
-@pytest.mark.numerics
 def test_more_pairs_of_twins_than_modes_can_cover():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 7)).repeat(2, axis=1) + 0.02 * rng.normal(size=(200, 14))

@@ -10,6 +10,8 @@ from scipy.special import expit, log_expit
 import pymc_sparsevb as svb
 from pymc_sparsevb.selection.averaging import correction
 
+pytestmark = pytest.mark.numerics
+
 RNG = np.random.default_rng(0)
 EXPOSED = 1.0 * (np.arange(200) < 12)
 COUNTS = (RNG.random(200) < 0.06) * (1 - EXPOSED)
@@ -65,7 +67,6 @@ def test_one_column_against_quadrature(name):
     assert predicted == pytest.approx(first_row, rel=0.15, abs=1e-3)
 
 
-@pytest.mark.numerics
 def test_chains_among_many_models_are_corrected():
     """The default sampler shares no code with the correction."""
     model = model_of("logit", EXPOSED, COUNTS, noise_columns=20)

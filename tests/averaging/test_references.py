@@ -12,6 +12,8 @@ import pymc_sparsevb as svb
 from examples.averaging import crime, growth, linear_model
 from tests.cases import DATA
 
+pytestmark = pytest.mark.numerics
+
 FOLDER = Path(__file__).parents[1] / "reference/averaging"
 LINEAR = sorted(
     path.stem for path in FOLDER.glob("*.json") if path.stem.startswith(("hald", "usc"))
@@ -82,7 +84,6 @@ def test_pima(link, sizes):
     )
 
 
-@pytest.mark.numerics
 def test_growth():
     if not (DATA / "datafls.csv").exists():
         pytest.skip("no package ships the growth data: put datafls.csv in $PYMC_SPARSEVB_DATA")

@@ -16,6 +16,8 @@ from tests.possibilistic.cases import (
     reference_points,
 )
 
+pytestmark = pytest.mark.numerics
+
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_references(name):

@@ -14,6 +14,8 @@ from pymc_sparsevb.possibilistic.simulation import Workshop, exact_contour
 from pymc_sparsevb.results.possibilistic.storage import recall
 from tests.possibilistic.cases import REFERENCE, fit, line, read, reference_points, two_means
 
+pytestmark = pytest.mark.numerics
+
 METHODS = ["stitched", "mass", "boundary"]
 
 

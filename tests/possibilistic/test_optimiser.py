@@ -8,6 +8,8 @@ from scipy.special import expit
 from pymc_sparsevb.possibilistic.optimiser import maximise
 from pymc_sparsevb.possibilistic.problem import Penalty
 
+pytestmark = pytest.mark.numerics
+
 
 def climb(objective, count, dimension, tolerance, **keywords):
     starts, owners = np.zeros((count, dimension)), np.zeros(count, np.intp)
