@@ -17,6 +17,8 @@ from tests.exact import enumerate_posterior
 from tests.problems import FITTERS, make_model
 from tests.test_running import interrupt_during
 
+pytestmark = pytest.mark.numerics
+
 SELECTORS = FITTERS | {"bas": svb.fit_bas}
 EVERY = pytest.mark.parametrize("name", [*SELECTORS, "im"])
 

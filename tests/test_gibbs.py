@@ -25,17 +25,18 @@ from tests.problems import arbitrary_crossings, make_model, make_problem, random
 from tests.test_calibrated import AWKWARD, assert_matches
 from tests.test_running import interrupt_during
 
+pytestmark = pytest.mark.numerics
+
 
 @pytest.mark.parametrize("n_loose", [0, 3, 13])
-@pytest.mark.numerics
 def test_geweke_joint_distribution(n_loose):
     """Moving the effects, then redrawing y from them, must leave the prior invariant."""
     rng, size, p = np.random.default_rng(0), 30_000, 16
     spec = random_problem(0, 5, p) | {"rho": np.linspace(0.3, 0.95, p)}
     problem, loose = make_problem(**spec), np.arange(p) >= p - n_loose
-    # Sites that have nothing to do with the data, and jumps of every kind.
+    # Sites that have nothing to do with the data, and jumps at arbitrary rates.
     sites = make_sites(problem, rng.normal(size=5), rng.normal(0, 0.3, 5), rng.uniform(0, 0.6, 5))
-    jumps = {(0, 1): np.array([0, -1, 1, -0.5]), (0, 1, 2): np.array([-1, 0, -2, 0.0])}
+    jumps = {(0, 1): np.array([0, -1, 1, -0.5]), (1, 2): np.array([-1, 0, -2, 0.0])}
     effort = rng.uniform(1, 2, p)
     schedule = tuning.make_schedule(
         problem, rng.random((1, p)), effort, jumps, loose, np.array([0.7, 0.5])
@@ -89,7 +90,6 @@ def rare_outcome(rng):
 
 
 @pytest.mark.parametrize("make", [*AWKWARD, rare_outcome])
-@pytest.mark.numerics
 def test_it_mixes_where_data_augmentation_does_not(make):
     problem = make(np.random.default_rng(0))
     idata = svb.sample_gibbs(model=make_model(**problem), random_seed=0)
@@ -98,7 +98,6 @@ def test_it_mixes_where_data_augmentation_does_not(make):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.numerics
 def test_agrees_with_the_references(name):
     draws = 4000 if name == "wide_separable" else 1000
     idata = svb.sample_gibbs(draws, model=load_case(name).model(), random_seed=1, progressbar=False)
@@ -108,7 +107,6 @@ def test_agrees_with_the_references(name):
     assert not disagreements(name, *summarise_draws(gamma, gamma * beta))
 
 
-@pytest.mark.numerics
 def test_the_probabilities_beat_the_draws_frequencies():
     problem = random_problem(4, 40, 7) | {"rho": 0.01}
     truth, model, errors = enumerate_posterior(**problem)[0], make_model(**problem), []

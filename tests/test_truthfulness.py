@@ -20,6 +20,8 @@ from tests.problems import make_model, random_problem, respond
 from tests.test_modes import exact_pips, gaussian_model
 from tests.test_running import interrupt_during
 
+pytestmark = pytest.mark.numerics
+
 CHAINS = {
     "default": svb.fit_mfvb,
     "gibbs": partial(svb.sample_gibbs, tune=200),
@@ -39,7 +41,6 @@ def slowly_mixing_model():
 
 
 @pytest.mark.parametrize("name", ["default", "averaging"])
-@pytest.mark.numerics
 def test_arviz_sees_the_real_effective_sample_size(name):
     """The variance of a mean over seeds is the posterior variance over that size."""
     model = slowly_mixing_model()
@@ -121,7 +122,6 @@ def test_identical_columns_get_identical_numbers(name):
     assert (idata["selection"]["pip_mcse"][:-1] > 0).all()
 
 
-@pytest.mark.numerics
 def test_small_probabilities_are_unbiased_and_their_errors_cover():
     problem = random_problem(4, 40, 7) | {"rho": 0.01, "sd": 3}
     truth, model = enumerate_posterior(**problem)[0], make_model(**problem)

@@ -7,6 +7,8 @@ import pytest
 import pymc_sparsevb as svb
 from tests.averaging.brute import average, data, fit, g_prior, pips
 
+pytestmark = pytest.mark.numerics
+
 X, Y = data()
 AWKWARD = {
     "small units": (X * [1e-6, 1, 1, 1], Y),

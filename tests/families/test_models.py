@@ -13,6 +13,8 @@ import pymc_sparsevb as svb
 from pymc_sparsevb.reading.regression import read_regression
 from tests.families.tiny import DATA, ETA, Tiny, X
 
+pytestmark = pytest.mark.numerics
+
 
 def standardised(frame):
     return ((frame - frame.mean()) / frame.std()).to_numpy()
@@ -48,7 +50,6 @@ def alzheimer():
 
 
 @pytest.mark.parametrize("build", [meats, alzheimer])
-@pytest.mark.numerics
 def test_the_default_agrees_with_a_long_exact_run(build):
     model, design = build()
     ours = svb.effects(svb.fit_mfvb(model=model, random_seed=0)).drop("alpha")

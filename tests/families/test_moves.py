@@ -28,7 +28,7 @@ GRID, SPREAD = np.linspace(-6, 6, 1201), 0.4
 @pytest.mark.numerics
 def test_the_joint_distribution(family, loose):
     """Moving everything, then redrawing y, must leave the prior invariant."""
-    rng, size, rows = np.random.default_rng(0), 16_000, 4
+    rng, size, rows = np.random.default_rng(0), 20_000, 4
     columns = rng.normal(0, 0.35, (8, rows))
     weights = np.array([1.0, 2, 3, 1]) if family is not Poisson else np.ones(rows)
     powers = np.array([[1, 1, 1, 0.5, 1, 1, 1, 0, 0, 1], [0, 0, 0, 0, 1, 0, 0, 1, 0, 0]], float)

@@ -8,6 +8,8 @@ from scipy import stats
 import pymc_sparsevb as svb
 from tests.possibilistic.cases import binomial, fit, line, multinomial, two_means
 
+pytestmark = pytest.mark.numerics
+
 
 @pytest.fixture(scope="module", params=["stitched", "mass", "boundary"])
 def idata(request):
