@@ -280,3 +280,16 @@ def test_more_pairs_of_twins_than_modes_can_cover():
     X = rng.normal(size=(200, 7)).repeat(2, axis=1) + 0.02 * rng.normal(size=(200, 14))
     case = {"X": X, "y": X.sum(axis=1) / 2 + rng.normal(size=200), "rho": 1e-5, "slab": 3}
     assert_allclose(pips(gaussian_model(**case)), exact_pips(**case), atol=0.04)
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(1563, id="a set in a nearly square design"),
+        pytest.param(1600, id="one of two sets without the other"),
+        pytest.param(1934, id="spikes that can do the slabs' work"),
+        pytest.param(1227, id="a mode that weighs more than it looks"),
+    ],
+)
+def test_modes_that_are_easy_to_miss(seed):
+    assert fit_case(random_case(seed)).worst_error < 0.04
