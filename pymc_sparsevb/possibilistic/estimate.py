@@ -8,6 +8,7 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
+from pymc_sparsevb.possibilistic.glm import CountRegression
 from pymc_sparsevb.possibilistic.optimiser import Optimum, maximise
 from pymc_sparsevb.possibilistic.problem import Data, Objective, Penalty, Problem, differences
 from pymc_sparsevb.possibilistic.rays import FARTHEST, cross, random_directions
@@ -339,7 +340,26 @@ def _with_limits(peak: Peak) -> Peak:
 
 
 def _separation(peak: Peak, held: Flags) -> Floats:
-    """A direction, beside the `held` coordinates, that loses nothing however far it is followed."""
+    """A direction, beside the `held` coordinates, that loses nothing however far it is followed.
+
+    For a generalised linear model, a linear program decides exactly whether there is one. Its
+    solution lies on an edge of the cone of such directions, so the search's is preferred.
+    """
+    problem, likelihood = peak.problem, peak.problem.likelihood
+    is_linear = not problem.transformed.any() and problem.penalty.smooth is None
+    if not (is_linear and isinstance(likelihood, CountRegression)):
+        return _flat_direction(peak, held)
+    if (edge := likelihood.separating_direction()) is None:
+        return np.zeros(problem.dimension)
+    if (found := _flat_direction(peak, held)).any():
+        return found
+    root = peak.estimate.root
+    edge /= np.linalg.norm(np.linalg.solve(root, edge))
+    return edge * (np.abs(edge) > 1e-6 * np.linalg.norm(root, axis=1))
+
+
+def _flat_direction(peak: Peak, held: Flags) -> Floats:
+    """Follow each axis that has next to no curvature, and sum the moves that lose nothing."""
     problem, point, root = peak.problem, peak.estimate.point, peak.estimate.root
     spectrum, basis = np.linalg.eigh(np.nan_to_num(information(peak, 1e-3), posinf=0, neginf=0))
     outward = np.linalg.solve(root, point - problem.start)

@@ -7,6 +7,7 @@ from scipy.special import expit, ndtr
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.families.probit import log_cdf
+from pymc_sparsevb.families.separation import separating_direction
 from pymc_sparsevb.possibilistic.counts import draw_binomial, draw_poisson
 from pymc_sparsevb.possibilistic.problem import Data, Map, Traits
 
@@ -31,6 +32,13 @@ class CountRegression:
 
     def expand(self, points: Floats, data: Data) -> tuple[Floats, Floats]:
         raise NotImplementedError
+
+    def separating_direction(self) -> Floats | None:
+        """Coefficients along which the real data's likelihood never falls, if there are any."""
+        counts = self.observed[:, 0]
+        trials = np.full(len(counts), np.inf) if self.trials is None else self.trials[:, 0]
+        free_sides = (counts == trials).astype(float) - (counts == 0)
+        return separating_direction(self.design[trials > 0], free_sides[trials > 0])
 
     def _traits(self, cost: float) -> Traits:
         rows, columns = self.design.shape

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.arrays import Floats, Indices
 
 FARTHEST = 1e3  # in lengths of a direction
 TOLERANCE = 1e-4
@@ -39,13 +39,23 @@ def cross(
     targets: Floats | float,
     tolerance: float = TOLERANCE,
 ) -> Floats:
-    """For each direction, an r with height(centre + r * direction) = target, or else infinity.
-
-    The height is 0 at the centre, and best roughly r. Where it jumps past the target, the answer
-    is on the near side. This is false position, halving the miss at an end that keeps staying.
-    """
-    targets = np.broadcast_to(targets, len(directions))
+    """For each direction, an r with height(centre + r * direction) = target, or else infinity."""
     centres = np.broadcast_to(centre, directions.shape)
+
+    def along(rows: Indices, lengths: Floats) -> Floats:
+        return height(centres[rows] + lengths[:, None] * directions[rows])
+
+    return cross_each(along, np.broadcast_to(targets, len(directions)), tolerance)
+
+
+def cross_each(
+    height: Callable[[Indices, Floats], Floats], targets: Floats, tolerance: float
+) -> Floats:
+    """For each row k, an r with height(k, r) = targets[k], or else infinity.
+
+    The height is 0 at r = 0, and best roughly r. Where it jumps past the target, the answer is on
+    the near side. This is false position, halving the miss at an end that keeps staying.
+    """
     near, far = np.zeros(len(targets)), np.full(len(targets), np.inf)
     below, above, was_above = -targets.astype(float), far.copy(), np.zeros(len(targets), bool)
     lengths, rows = targets.astype(float), np.arange(len(targets))
@@ -53,7 +63,7 @@ def cross(
         if not len(rows):
             break
         tried = lengths[rows]
-        miss = height(centres[rows] + tried[:, None] * directions[rows]) - targets[rows]
+        miss = height(rows, tried) - targets[rows]
         is_above = ~(miss <= 0)
         below[rows[is_above & was_above[rows]]] /= 2
         above[rows[~is_above & ~was_above[rows]]] /= 2

@@ -23,7 +23,7 @@ from pymc_sparsevb.possibilistic.levels import (
 )
 from pymc_sparsevb.possibilistic.optimiser import Optimum, maximise
 from pymc_sparsevb.possibilistic.problem import Data
-from pymc_sparsevb.possibilistic.rays import cross, random_directions
+from pymc_sparsevb.possibilistic.rays import cross_each, random_directions
 
 # In log-likelihood. A refit adds the gain that it still expects, so its error is far smaller.
 REFIT_TOLERANCE = 1e-3
@@ -123,14 +123,11 @@ class Statistic:
     def _plausible_shifts(self, truths: Floats, deviances: Floats, shift: Floats) -> Floats:
         """For each truth, the multiple of `shift` at which its nuisance values turn implausible."""
 
-        def root_excess(places: Floats) -> Floats:
-            rows, lengths = places[:, 0].astype(np.intp), places[:, 1:]
-            moved = self._moved(truths[rows], lengths * shift)
+        def root_excess(rows: Indices, lengths: Floats) -> Floats:
+            moved = self._moved(truths[rows], lengths[:, None] * shift)
             return np.sqrt(np.maximum(self.peak.deviance(moved) - deviances[rows], 0.0)) / PLAUSIBLE
 
-        # Each ray starts at its own truth, whose number it carries as a first coordinate.
-        origins = np.outer(np.arange(len(truths), dtype=float), [1.0, 0.0])
-        lengths = cross(root_excess, origins, np.tile([0.0, 1.0], (len(truths), 1)), 1.0, 0.02)
+        lengths = cross_each(root_excess, np.ones(len(truths)), tolerance=0.02)
         return np.minimum(lengths, LONGEST_SHIFT)[:, None] * shift
 
     @cached_property

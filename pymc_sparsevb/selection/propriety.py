@@ -6,6 +6,7 @@ from scipy.linalg import lstsq
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.families.likelihood import Binomial, Likelihood
+from pymc_sparsevb.families.separation import separating_direction
 from pymc_sparsevb.selection.hyperpriors import Scale
 from pymc_sparsevb.selection.problem import Problem
 
@@ -50,22 +51,7 @@ def _separates(likelihood: Likelihood, columns: Floats) -> bool:
     y, counted = likelihood.y, likelihood.weights > 0
     may_rise = isinstance(likelihood, Binomial) & (y == likelihood.weights)
     signs = (may_rise.astype(float) - (y == 0))[counted]
-    design = columns.T[counted] * np.sqrt(len(signs))
-    if len(columns) == 1:
-        margins = (design[:, 0] * signs)[design[:, 0] != 0]
-        return bool((margins > 0).all() or (margins < 0).all())
-    from scipy.optimize import linprog  # slow to import, and seldom needed
-
-    margins, pinned = (design * signs[:, None])[signs != 0], design[signs == 0]
-    best = linprog(
-        -margins.sum(axis=0),
-        -margins,
-        np.zeros(len(margins)),
-        pinned,
-        np.zeros(len(pinned)),
-        (-1, 1),
-    )
-    return bool(best.success and -best.fun > 1e-5)
+    return separating_direction(columns.T[counted], signs) is not None
 
 
 def _check_noise(problem: Problem, scale: Scale, n_flat: int) -> None:

@@ -109,6 +109,30 @@ def test_separation_and_its_profiles_in_any_units(seed):
         assert profile.best_given(np.zeros((1, 1)))[0] == pytest.approx(expected, abs=0.02)
 
 
+@pytest.mark.parametrize("origin", [0, 2000])
+@pytest.mark.parametrize(
+    ("counts", "trials", "separated"),
+    [
+        ([0, 0, 2, 5], 5, True),
+        ([0, 1, 4, 5], 5, False),
+        ([0, 0, 0, 3], None, True),
+        ([0, 0, 3, 0], None, False),
+    ],
+)
+def test_separation_is_decided_without_the_search(counts, trials, separated, origin, monkeypatch):
+    def misled(peak, held):
+        return np.full(2, float(not separated))
+
+    monkeypatch.setattr("pymc_sparsevb.possibilistic.estimate._flat_direction", misled)
+    with pm.Model() as model:
+        eta = pm.Flat("a") + pm.Flat("b") * (origin + np.arange(4.0))
+        if trials is None:
+            pm.Poisson("y", pm.math.exp(eta), observed=counts)
+        else:
+            pm.Binomial("y", trials, logit_p=eta, observed=counts)
+    assert np.sign(peak_of(model).estimate.escape[1]) == separated
+
+
 def test_an_odds_ratio_takes_the_supremum_over_plausible_nuisance_values():
     counts, intercepts = np.arange(13), np.linspace(-12, 6, 3001)
     saturated = stats.binom.logpmf(counts, 12, counts / 12)
