@@ -18,6 +18,8 @@ CHOICES: dict[str, tuple[str | None, ...]] = {
 
 @dataclass(frozen=True)
 class Settings:
+    """The keywords of `fit_im`. They are stored under these names, so no field may be renamed."""
+
     method: str = "stitched"
     interest: str | None = None
     alpha: float = 0.1

@@ -133,7 +133,8 @@ def selection_dataset(
 ) -> xr.Dataset:
     """`errors` holds the Monte Carlo errors of the probabilities and, in sds, of the moments."""
     count, spiked = len(regression.labels), regression.design.spiked
-    inclusion, mean, within = (array[:count] for array in vars(marginals).values())
+    inclusion, mean = marginals.inclusion[:count], marginals.mean_if_included[:count]
+    within = marginals.variance_if_included[:count]
     # Outside its slab, an effect is in its spike or is zero.
     spike_mean, spike_variance = np.zeros((2, count))
     spike_mean[spiked] = marginals.mean_if_included[count:]

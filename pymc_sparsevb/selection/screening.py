@@ -126,7 +126,10 @@ def calibrate_screened(
     scored = (table[0, stand_ins] / (shares[stand_ins] + table[0, stand_ins])).sum()
     walked = fit.marginals.inclusion[~sure].sum()
     table[0] = np.minimum(table[0] * (walked + FAINT) / (scored + FAINT), 1)
-    table[:, chosen[sure]] = np.array(list(vars(fit.marginals).values()))[:, sure]
+    own = fit.marginals
+    table[:, chosen[sure]] = np.array(
+        [own.inclusion, own.mean_if_included, own.variance_if_included]
+    )[:, sure]
     errors[0] = with_unseen_visit(problem, errors[0], fit.iterations)
     errors[:, chosen[sure]] = fit.errors[:, sure]
     marginals, errors = average_copies(problem, Marginals(*table), errors)

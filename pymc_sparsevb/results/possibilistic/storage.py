@@ -4,13 +4,11 @@ import json
 import weakref
 from collections import deque
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.possibilistic.atoms import Atoms
 from pymc_sparsevb.possibilistic.estimate import Estimate, Peak
@@ -22,33 +20,16 @@ from pymc_sparsevb.possibilistic.surface import Surface
 from pymc_sparsevb.reading.parametric.read import read_parametric
 from pymc_sparsevb.results.access import own_group
 from pymc_sparsevb.results.possibilistic.inference import Inference, Subject
-
-# Each record's fields, with their dims. A variable is named like "surface_levels".
-LAYOUT: dict[str, dict[str, tuple[str, ...]]] = {
-    "peak": {
-        "point": ("coordinate",),
-        "root": ("coordinate", "peak_axis"),
-        "lower": ("coordinate",),
-        "upper": ("coordinate",),
-        "escape": ("coordinate",),
-    },
-    "surface": {
-        "levels": ("level",),
-        "baseline": ("level",),
-        "anchors": ("anchor", "axis"),
-        "weights": ("anchor", "level"),
-        "length": (),
-        "effective_size": (),
-    },
-    "atoms": {
-        "samples": ("entry", "outcome"),
-        "reference": ("coordinate",),
-        "log_weights": ("outcome",),
-        "suprema": ("outcome",),
-    },
-}
-
-VARIANTS = ("", "_plus", "_minus")  # the surfaces at the best nuisance values, and on either side
+from pymc_sparsevb.results.possibility import (
+    ESTIMATE,
+    OUTCOMES,
+    QUANTILES,
+    VARIANTS,
+    is_stored,
+    stored_array,
+    to_fields,
+    to_variables,
+)
 
 RECENT_FITS = 16
 
@@ -79,7 +60,7 @@ def possibility_dataset(inference: Inference) -> xr.Dataset:
     probes = estimate.point + offsets / 2
     variables = {
         "estimate": ("parameter", list(table.values())),
-        **_fields("peak", estimate),
+        **to_variables(ESTIMATE, estimate),
         "probe_points": (("probe", "coordinate"), probes),
         "probe_deviances": ("probe", statistic.peak.deviance(probes)),
         "restarts": ((), statistic.restarts),
@@ -87,9 +68,10 @@ def possibility_dataset(inference: Inference) -> xr.Dataset:
     if statistic.shift is not None:
         variables["shift"] = "coordinate", statistic.shift
     if isinstance(contour, Stitched):
-        variables |= _fields("atoms", contour.atoms)
+        if contour.atoms is not None:
+            variables |= to_variables(OUTCOMES, contour.atoms)
         for suffix, surface in zip(VARIANTS, contour.surfaces, strict=False):
-            variables |= _fields("surface", surface, suffix)
+            variables |= to_variables(QUANTILES, surface, suffix)
     else:
         variables["xi"] = ("axis",) * contour.xi.ndim, contour.xi
     if isinstance(contour, Gaussian):
@@ -136,49 +118,35 @@ def _key(group: xr.Dataset) -> tuple[str, int]:
     return str(group.attrs["created_at"]), int(group.attrs["random_seed"])
 
 
-def _fields(prefix: str, record: Any, suffix: str = "") -> dict[str, Any]:
-    fields = LAYOUT[prefix].items() if record is not None else ()
-    return {
-        f"{prefix}_{name}{suffix}": ([dim + suffix for dim in dims], getattr(record, name))
-        for name, dims in fields
-    }
-
-
-def _record(group: xr.Dataset, prefix: str, suffix: str = "") -> dict[str, Any]:
-    return {name: _array(group, f"{prefix}_{name}{suffix}") for name in LAYOUT[prefix]}
-
-
-def _array(group: xr.Dataset, name: str) -> Floats:
-    return np.array(group[name].to_numpy())
-
-
 def _rebuild(group: xr.Dataset, model: pm.Model) -> Inference:
     settings = Settings(**json.loads(group.attrs["settings"]))
-    parametric, estimate = read_parametric(model, settings), Estimate(**_record(group, "peak"))
+    parametric, estimate = read_parametric(model, settings), Estimate(**to_fields(ESTIMATE, group))
     everything, labels = Subject(parametric.space, None), group["parameter"].to_numpy().tolist()
     found = [label for each in everything.selections for label in parametric.space.labels(each)]
     if found != labels[: len(found)] or parametric.problem.dimension != len(estimate.point):
         raise ValueError("This result is from a model with other parameters. Pass its own model.")
     peak = Peak.of(parametric.problem, estimate)
-    deviances = peak.deviance(_array(group, "probe_points"))
-    if not np.allclose(deviances, _array(group, "probe_deviances"), rtol=1e-4, atol=1e-4):
+    deviances = peak.deviance(stored_array(group, "probe_points"))
+    if not np.allclose(deviances, stored_array(group, "probe_deviances"), rtol=1e-4, atol=1e-4):
         raise ValueError(
             "This result is from a model with another likelihood or other data. Pass its own "
             "model, with any pm.Data set back to the values in observed_data and constant_data."
         )
     interest = None if settings.interest is None else parametric.space.select(settings.interest)
     subject = Subject(parametric.space, interest)
-    shift = _array(group, "shift") if "shift" in group else None
+    shift = stored_array(group, "shift") if "shift" in group else None
     statistic = replace(subject.statistic(peak), restarts=int(group["restarts"]), shift=shift)
     chart = subject.family_chart(settings)
     contour: Stitched | Family
     if settings.method == "stitched":
-        atoms = Atoms(**_record(group, "atoms")) if "atoms_samples" in group else None
-        suffixes = [suffix for suffix in VARIANTS if f"surface_levels{suffix}" in group]
-        surfaces = tuple(Surface(**_record(group, "surface", suffix)) for suffix in suffixes)
+        atoms = Atoms(**to_fields(OUTCOMES, group)) if is_stored(OUTCOMES, group) else None
+        suffixes = [suffix for suffix in VARIANTS if is_stored(QUANTILES, group, suffix)]
+        surfaces = tuple(Surface(**to_fields(QUANTILES, group, suffix)) for suffix in suffixes)
         contour = Stitched(statistic, surfaces, atoms)
     elif settings.family == "dirichlet":
-        contour = Dirichlet(statistic, chart, _array(group, "counts"), _array(group, "xi"))
+        contour = Dirichlet(
+            statistic, chart, stored_array(group, "counts"), stored_array(group, "xi")
+        )
     else:
-        contour = Gaussian(statistic, chart, _array(group, "axes"), _array(group, "xi"))
+        contour = Gaussian(statistic, chart, stored_array(group, "axes"), stored_array(group, "xi"))
     return Inference(subject, settings, contour, int(group.attrs["random_seed"]))
