@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pymc as pm
@@ -20,12 +20,16 @@ from pymc_sparsevb.fitters.run import (
 )
 from pymc_sparsevb.reading.regression import Regression, read_regression
 from pymc_sparsevb.reading.zellner import read_zellner
+from pymc_sparsevb.results.averaging import models_dataset
 from pymc_sparsevb.results.groups import selection_dataset
+from pymc_sparsevb.selection.averaging import summaries
+from pymc_sparsevb.selection.averaging.building import build_space
+from pymc_sparsevb.selection.averaging.correction import LEAST_SAMPLE, correct_average
 from pymc_sparsevb.selection.averaging.priors import read_conjugacy
+from pymc_sparsevb.selection.averaging.search import Plan, search
+from pymc_sparsevb.selection.averaging.space import Frame, Space
+from pymc_sparsevb.selection.averaging.starts import starting_models
 from pymc_sparsevb.selection.copies import average_copies
-
-if TYPE_CHECKING:
-    from pymc_sparsevb.selection.averaging.space import Frame, Space
 
 Method = Literal["auto", "enumerate", "bas", "hybrid"]
 Criterion = Literal["bic", "aic", "eb-local"]
@@ -82,13 +86,6 @@ def fit_bas(
         What ``pm.sample`` would return, with the further groups ``selection`` and ``models``.
     """
     _check_keywords(method, n_models, evidence, max_size, start, update_every)
-    # Imported here so that importing the package doesn't load Numba.
-    from pymc_sparsevb.results.averaging import models_dataset
-    from pymc_sparsevb.selection.averaging import summaries
-    from pymc_sparsevb.selection.averaging.building import build_space
-    from pymc_sparsevb.selection.averaging.correction import LEAST_SAMPLE, correct_average
-    from pymc_sparsevb.selection.averaging.search import Plan, search
-    from pymc_sparsevb.selection.averaging.starts import starting_models
 
     with start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run:
         regression = read_regression(run.model)

@@ -1,6 +1,6 @@
 """What a Markov chain adds to a result: its diagnostics, its stamp, and any complaint."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -8,9 +8,7 @@ import xarray as xr
 from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.reading.regression import Regression
 from pymc_sparsevb.results.groups import selection_dataset
-
-if TYPE_CHECKING:
-    from pymc_sparsevb.selection.convergence import WalkFit
+from pymc_sparsevb.selection.convergence import WalkFit
 
 
 def walk_selection(regression: Regression, fit: "WalkFit") -> xr.Dataset:

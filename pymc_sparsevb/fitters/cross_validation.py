@@ -18,6 +18,7 @@ from pymc_sparsevb.fitters.mfvb import Method, check_method
 from pymc_sparsevb.fitters.requirements import check_for_method
 from pymc_sparsevb.fitters.run import Seed, start_run, whole_number
 from pymc_sparsevb.reading.regression import Regression, observed_rows, read_regression
+from pymc_sparsevb.selection.validation import grouped_folds, score_fold, stratified_folds
 
 DEFAULT_DRAWS = 125
 SMALL_DESIGN = 300_000  # entries
@@ -72,8 +73,6 @@ def cross_validate(
     grid = _grid({} if over is None else over)
     if draws is None:
         draws = 0 if method == "paper" and chains is None else DEFAULT_DRAWS
-    # Imported here so that importing the package doesn't load Numba.
-    from pymc_sparsevb.selection.validation import grouped_folds, score_fold, stratified_folds
 
     with start_run(model, draws, chains, random_seed, progressbar, None, cores) as run:
         # Reading every point first refuses a bad value before any work is done.

@@ -18,7 +18,10 @@ from pymc_sparsevb.fitters.run import (
     whole_number,
 )
 from pymc_sparsevb.reading.regression import read_regression
+from pymc_sparsevb.selection.gibbs import sample_chains
+from pymc_sparsevb.selection.modes.search import find_modes
 from pymc_sparsevb.selection.problem import Position
+from pymc_sparsevb.selection.start import prepare
 
 DEFAULT_DRAWS = 1000
 
@@ -59,10 +62,6 @@ def sample_gibbs(
         ``ConvergenceWarning``. After Ctrl-C, the result has the draws that were finished.
     """
     tune = whole_number("tune", tune, least=0)
-    # Imported here so that importing the package doesn't load Numba.
-    from pymc_sparsevb.selection.gibbs import sample_chains
-    from pymc_sparsevb.selection.modes.search import find_modes
-    from pymc_sparsevb.selection.start import prepare
 
     with start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run:
         regression = read_regression(run.model)

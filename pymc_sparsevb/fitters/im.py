@@ -10,7 +10,13 @@ import pymc as pm
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning
 from pymc_sparsevb.fitters.run import Seed, check_draws, package, start_run, whole_number
+from pymc_sparsevb.possibilistic.estimate import find_peak
 from pymc_sparsevb.possibilistic.settings import Settings
+from pymc_sparsevb.possibilistic.simulation import Workshop
+from pymc_sparsevb.possibilistic.solve import draw_parameters, solve
+from pymc_sparsevb.reading.parametric.read import read_parametric
+from pymc_sparsevb.results.possibilistic.inference import Inference, Subject
+from pymc_sparsevb.results.possibilistic.storage import possibility_dataset, remember
 
 
 def fit_im(
@@ -77,13 +83,6 @@ def fit_im(
     settings = Settings(
         method, interest, alpha, simulations, penalty, resample, censoring, scale, family, stopping
     )
-    # Imported here so that importing the package doesn't load Numba.
-    from pymc_sparsevb.possibilistic.estimate import find_peak
-    from pymc_sparsevb.possibilistic.simulation import Workshop
-    from pymc_sparsevb.possibilistic.solve import draw_parameters, solve
-    from pymc_sparsevb.reading.parametric.read import read_parametric
-    from pymc_sparsevb.results.possibilistic.inference import Inference, Subject
-    from pymc_sparsevb.results.possibilistic.storage import possibility_dataset, remember
 
     with (
         start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run,

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pymc as pm
@@ -16,10 +16,11 @@ from pymc_sparsevb.fitters.requirements import check_for_method
 from pymc_sparsevb.fitters.run import Seed, check_regression_draws, package_regression, start_run
 from pymc_sparsevb.reading.regression import Regression, read_regression
 from pymc_sparsevb.results.groups import coefficient_dataset, selection_dataset
+from pymc_sparsevb.selection.cavi import Optimum, draw_effects, published_steps
+from pymc_sparsevb.selection.fit import sample_until_precise, search_modes, variational_steps
 from pymc_sparsevb.selection.problem import Marginals, Position, Report
-
-if TYPE_CHECKING:
-    from pymc_sparsevb.selection.cavi import Optimum
+from pymc_sparsevb.selection.screening import can_screen, widen
+from pymc_sparsevb.selection.start import prepare
 
 Method = Literal["calibrated", "mean-field", "paper"]
 
@@ -84,11 +85,6 @@ def fit_mfvb(
         If the model can't be fitted exactly as it was declared.
     """
     check_method(method, diagonal)
-    # Imported here so that importing the package doesn't load Numba.
-    from pymc_sparsevb.selection.cavi import draw_effects, published_steps
-    from pymc_sparsevb.selection.fit import sample_until_precise, search_modes, variational_steps
-    from pymc_sparsevb.selection.screening import can_screen, widen
-    from pymc_sparsevb.selection.start import prepare
 
     with start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run:
         regression = read_regression(run.model)

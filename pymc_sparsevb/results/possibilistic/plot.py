@@ -9,15 +9,15 @@ import pymc as pm
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.compat import Result, get_group
 from pymc_sparsevb.errors import quoted
+from pymc_sparsevb.reading.parametric.space import Selection
 from pymc_sparsevb.results.access import flat_draws
 from pymc_sparsevb.results.plots import add_legend, get_axes, shorten
+from pymc_sparsevb.results.possibilistic.inference import Inference
 from pymc_sparsevb.results.possibilistic.questions import asking, contour
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from pymc_sparsevb.reading.parametric.space import Selection
-    from pymc_sparsevb.results.possibilistic.inference import Inference
 
 LEVELS = [0.05, 0.1, 0.25, 0.5, 0.75]
 # By the number of dimensions: the points along an axis, and those of the exact contour.

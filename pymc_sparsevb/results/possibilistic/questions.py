@@ -6,7 +6,7 @@ or the model's context.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,11 +15,17 @@ import pymc as pm
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.fitters.run import Seed, as_integer, whole_number, workers
+from pymc_sparsevb.possibilistic.simulation import Workshop
 from pymc_sparsevb.results.access import interval_tails
-
-if TYPE_CHECKING:
-    from pymc_sparsevb.possibilistic.simulation import Workshop
-    from pymc_sparsevb.results.possibilistic.inference import Inference
+from pymc_sparsevb.results.possibilistic.answers import (
+    contour_at,
+    interval_table,
+    necessity_of,
+    possibility_of,
+)
+from pymc_sparsevb.results.possibilistic.hypotheses import read_function
+from pymc_sparsevb.results.possibilistic.inference import Inference
+from pymc_sparsevb.results.possibilistic.storage import recall
 
 EXACT_SIMULATIONS = 10_000
 Hypothesis = Mapping[Any, Any] | tuple[Any, ...]
@@ -52,7 +58,6 @@ def contour(
     -------
     A number for one point, or an array with one for each.
     """
-    from pymc_sparsevb.results.possibilistic.answers import contour_at
 
     if not exact and (simulations is not None or random_seed is not None):
         raise ValueError("Only exact=True simulates, so leave out simulations and random_seed.")
@@ -83,7 +88,6 @@ def confidence_interval(
         By default each row is its own profile interval, which takes simulations of its own the
         first time. ``True`` projects the joint contour: wider, and valid for all rows at once.
     """
-    from pymc_sparsevb.results.possibilistic.answers import interval_table
 
     interval_tails(level)
     with asking(idata, model) as (inference, workshop):
@@ -103,7 +107,6 @@ def possibility(idata: Result, hypothesis: Hypothesis, *, model: pm.Model | None
     A key can be a variable, an entry, a Deterministic, or a continuous function of a dict of
     values: ``{lambda p: p["a"] - p["b"]: (0, None)}``.
     """
-    from pymc_sparsevb.results.possibilistic.answers import possibility_of
 
     with asking(idata, model) as (inference, _):
         return possibility_of(inference, hypothesis)
@@ -111,7 +114,6 @@ def possibility(idata: Result, hypothesis: Hypothesis, *, model: pm.Model | None
 
 def necessity(idata: Result, hypothesis: Hypothesis, *, model: pm.Model | None = None) -> float:
     """One minus the possibility that a hypothesis is false. A large one supports the hypothesis."""
-    from pymc_sparsevb.results.possibilistic.answers import necessity_of
 
     with asking(idata, model) as (inference, _):
         return necessity_of(inference, hypothesis)
@@ -126,7 +128,6 @@ def upper_expectation(
 
     ``loss`` takes a dict of one point's values, and returns a number.
     """
-    from pymc_sparsevb.results.possibilistic.hypotheses import read_function
 
     with asking(idata, model) as (inference, _):
         function = read_function(inference.subject, loss, inference.explorer.centre)
@@ -137,9 +138,6 @@ def upper_expectation(
 def asking(
     idata: Result, model: pm.Model | None, random_seed: Seed = None
 ) -> Iterator[tuple["Inference", "Workshop"]]:
-    # Imported on use, here and above, so that importing the package doesn't load Numba.
-    from pymc_sparsevb.possibilistic.simulation import Workshop
-    from pymc_sparsevb.results.possibilistic.storage import recall
 
     with workers(None, progressbar=False) as (pool, report), np.errstate(all="ignore"):
         inference = recall(idata, model)
