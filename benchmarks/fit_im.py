@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 import pymc_sparsevb as svb
 from benchmarks.peers import print_table, run_pymc, timed
 from examples import possibilistic as paper
-from pymc_sparsevb.results.possibilistic.storage import recall
+from pymc_sparsevb.fitters.questions.storage import recall
 
 GRID = 50
 

@@ -6,6 +6,14 @@ from pymc_sparsevb.fitters.cross_validation import cross_validate
 from pymc_sparsevb.fitters.gibbs import sample_gibbs
 from pymc_sparsevb.fitters.im import fit_im
 from pymc_sparsevb.fitters.mfvb import fit_mfvb
+from pymc_sparsevb.fitters.questions.ask import (
+    confidence_interval,
+    contour,
+    necessity,
+    possibility,
+    upper_expectation,
+)
+from pymc_sparsevb.fitters.questions.plot import plot_contour
 from pymc_sparsevb.modeling.g_prior import GPrior
 from pymc_sparsevb.modeling.links import invprobit
 from pymc_sparsevb.results.compare import Comparison, compare
@@ -16,14 +24,6 @@ from pymc_sparsevb.results.plots import (
     plot_cross_validation,
     plot_elbo,
     plot_inclusion,
-)
-from pymc_sparsevb.results.possibilistic.plot import plot_contour
-from pymc_sparsevb.results.possibilistic.questions import (
-    confidence_interval,
-    contour,
-    necessity,
-    possibility,
-    upper_expectation,
 )
 from pymc_sparsevb.results.predict import predict
 from pymc_sparsevb.version import __version__

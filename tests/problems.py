@@ -8,10 +8,11 @@ import pymc as pm
 
 import pymc_sparsevb as svb
 from pymc_sparsevb.families.probit import Probit
-from pymc_sparsevb.selection.engine import make_sites
-from pymc_sparsevb.selection.modes.crossings import plan_crossings
+from pymc_sparsevb.selection.linear.sweep import make_sites
+from pymc_sparsevb.selection.mcmc.mode_proposals import plan_crossings
 from pymc_sparsevb.selection.modes.search import PosteriorMode
-from pymc_sparsevb.selection.problem import Position, Problem
+from pymc_sparsevb.selection.problem.posterior import Position
+from pymc_sparsevb.selection.problem.regression import Problem
 
 FITTERS = {
     "calibrated": svb.fit_mfvb,

@@ -12,7 +12,7 @@ from matplotlib.text import Text
 from numpy.testing import assert_allclose
 
 import pymc_sparsevb as svb
-from pymc_sparsevb.possibilistic import stitched
+from pymc_sparsevb.possibilistic.contours import stitched
 from tests.exact import enumerate_posterior
 from tests.problems import FITTERS, make_model
 from tests.test_running import interrupt_during

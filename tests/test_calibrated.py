@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pymc_sparsevb as svb
-from pymc_sparsevb.selection import tuning
+from pymc_sparsevb.selection.mcmc import flip_proposals
 from tests.cases import CASES, disagreements, load_case, summarise_draws
 from tests.exact import enumerate_posterior
 from tests.problems import make_model, random_problem, respond
@@ -121,13 +121,13 @@ def test_awkward_posteriors_match_enumeration(make):
 
 @pytest.mark.parametrize("loose", [[], [0, 3], range(6)], ids=["none", "some", "all"])
 def test_a_long_walk_is_exact_whichever_columns_are_loose(loose, monkeypatch):
-    monkeypatch.setattr(tuning, "find_loose", lambda *_: np.isin(np.arange(6), loose))
+    monkeypatch.setattr(flip_proposals, "find_loose", lambda *_: np.isin(np.arange(6), loose))
     problem = random_problem(0, 20, 6)
     assert_matches(fit(problem, draws=25_000), enumerate_posterior(**problem), tolerance=0.007)
 
 
 def test_many_loose_columns_move_together_exactly(monkeypatch):
-    monkeypatch.setattr(tuning, "find_loose", lambda *_: np.arange(11) > 1)
+    monkeypatch.setattr(flip_proposals, "find_loose", lambda *_: np.arange(11) > 1)
     problem = random_problem(1, 12, 11) | {"rho": [0.5, 1, 0.5, 0.6, *[1] * 7]}
     assert_matches(fit(problem, draws=25_000), enumerate_posterior(**problem), tolerance=0.01)
 

@@ -14,5 +14,5 @@ def test_an_edit_to_a_helper_renames_the_kernel(tmp_path, monkeypatch):
     for name in ("version.py", "fitters/run.py", "selection/members.py", "families/spline.py"):
         with (package / name).open("a") as file:
             file.write("# edited\n")
-        digests.append(compiled._digest("pymc_sparsevb.selection.moves"))
+        digests.append(compiled._digest("pymc_sparsevb.selection.mcmc.kernel.loop"))
     assert digests[0] == digests[1] != digests[2] != digests[3]

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import pymc_sparsevb as svb
 from examples.simulation_study import PAPER_GRID, paper_model
-from pymc_sparsevb.selection import validation
+from pymc_sparsevb.selection import cross_validation
 from pymc_sparsevb.simulate import sparse_probit
 from tests.cases import lsvt, with_intercept
 from tests.problems import X, Y, labelled_model, make_model
@@ -27,7 +27,7 @@ DATA = sparse_probit(150, 200, 0, scale=0.6)
 )
 def test_it_matches_fits_made_one_by_one(method, draws, tolerance, monkeypatch):
     fold_of = np.arange(150) % 3
-    monkeypatch.setattr(validation, "stratified_folds", lambda *_: fold_of)
+    monkeypatch.setattr(cross_validation, "stratified_folds", lambda *_: fold_of)
     model, plug_in = paper_model(DATA.X, DATA.y), method == "paper" or draws == 0
     table = svb.cross_validate(
         {"rho": [0.02, 0.45]}, 3, method=method, draws=draws, model=model, random_seed=0
@@ -74,7 +74,7 @@ def test_the_published_lsvt_scores():
 def test_folds_are_balanced(seed):
     rng = np.random.default_rng(seed)
     classes, n_folds = rng.random(rng.integers(20, 90)) < 0.2, rng.integers(2, 8)
-    folds = validation.stratified_folds(classes, n_folds, rng)
+    folds = cross_validation.stratified_folds(classes, n_folds, rng)
     for rows in (classes, ~classes, slice(None)):
         assert np.ptp(np.bincount(folds[rows], minlength=n_folds)) <= 1
 
@@ -146,7 +146,7 @@ def test_groups_may_label_the_missing_rows_too():
 
 def test_grouped_folds_are_whole_and_even():
     groups = np.repeat(np.arange(40), np.random.default_rng(0).integers(1, 9, 40))
-    folds = validation.grouped_folds(groups, 4, np.random.default_rng(0))
+    folds = cross_validation.grouped_folds(groups, 4, np.random.default_rng(0))
     assert len(set(zip(groups, folds, strict=True))) == 40
     assert np.ptp(np.bincount(folds)) <= 1
 

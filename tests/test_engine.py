@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import log_ndtr
 
 from pymc_sparsevb.families.probit import Probit, log_cdf
-from pymc_sparsevb.selection.engine import make_sites, scan
+from pymc_sparsevb.selection.linear.sweep import make_sites, scan
 from tests.problems import make_problem, random_problem
 
 pytestmark = pytest.mark.numerics

@@ -11,14 +11,14 @@ from scipy import stats
 import pymc_sparsevb as svb
 from pymc_sparsevb.compat import get_group
 from pymc_sparsevb.families.probit import Probit
-from pymc_sparsevb.reading.regression import read_regression
-from pymc_sparsevb.selection import gibbs, tuning
-from pymc_sparsevb.selection.engine import make_sites
+from pymc_sparsevb.reading.regression.read import read_regression
+from pymc_sparsevb.selection.linear.initial_values import prepare
+from pymc_sparsevb.selection.linear.sweep import make_sites
+from pymc_sparsevb.selection.mcmc import fixed_length, flip_proposals
+from pymc_sparsevb.selection.mcmc.chain import advance
+from pymc_sparsevb.selection.mcmc.rao_blackwell import plan_survey
 from pymc_sparsevb.selection.modes.search import find_modes
-from pymc_sparsevb.selection.problem import Position
-from pymc_sparsevb.selection.start import prepare
-from pymc_sparsevb.selection.survey import plan_survey
-from pymc_sparsevb.selection.walker import advance
+from pymc_sparsevb.selection.problem.posterior import Position
 from tests.cases import CASES, disagreements, load_case, summarise_draws
 from tests.exact import enumerate_posterior
 from tests.problems import arbitrary_crossings, make_model, make_problem, random_problem, respond
@@ -38,7 +38,7 @@ def test_geweke_joint_distribution(n_loose):
     sites = make_sites(problem, rng.normal(size=5), rng.normal(0, 0.3, 5), rng.uniform(0, 0.6, 5))
     jumps = {(0, 1): np.array([0, -1, 1, -0.5]), (1, 2): np.array([-1, 0, -2, 0.0])}
     effort = rng.uniform(1, 2, p)
-    schedule = tuning.make_schedule(
+    schedule = flip_proposals.make_schedule(
         problem, rng.random((1, p)), effort, jumps, loose, np.array([0.7, 0.5])
     )
 
@@ -130,7 +130,7 @@ def test_diagnostics_are_arviz_on_the_effects():
 
 
 def test_chains_start_apart_and_stuck_ones_are_reported(monkeypatch):
-    monkeypatch.setattr(gibbs, "_tune", lambda teams, *_: [freeze(team) for team in teams])
+    monkeypatch.setattr(fixed_length, "_tune", lambda teams, *_: [freeze(team) for team in teams])
 
     def freeze(team):
         team.look()
@@ -177,5 +177,5 @@ def test_the_scales_start_apart():
         pm.Normal("y", X @ effects, pm.HalfNormal("sigma"), observed=rng.normal(X[:, 0]))
     problem, coordinates = prepare(read_regression(model).problem)
     modes = find_modes(problem, Position.empty(problem, coordinates), rng)
-    starts = [gibbs.dispersed_start(problem, modes, k, rng).coordinates for k in range(50)]
+    starts = [fixed_length.dispersed_start(problem, modes, k, rng).coordinates for k in range(50)]
     assert np.std(starts) > 20 / np.sqrt(2 * len(X))  # that many posterior sds

@@ -12,7 +12,7 @@ from scipy import sparse
 
 import pymc_sparsevb as svb
 from pymc_sparsevb import columns
-from pymc_sparsevb.reading.regression import read_regression
+from pymc_sparsevb.reading.regression.read import read_regression
 from pymc_sparsevb.results import posterior
 
 

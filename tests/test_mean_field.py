@@ -11,10 +11,11 @@ from scipy.special import expit, logit
 
 import pymc_sparsevb as svb
 from examples import alzheimer
-from pymc_sparsevb.selection import covariance
-from pymc_sparsevb.selection.cavi import draw_effects, published_steps
-from pymc_sparsevb.selection.mean_field import mean_field_steps
-from pymc_sparsevb.selection.problem import Position
+from pymc_sparsevb.selection.problem.posterior import Position
+from pymc_sparsevb.selection.variational import covariance
+from pymc_sparsevb.selection.variational.cavi import published_steps
+from pymc_sparsevb.selection.variational.optimise import mean_field_steps
+from pymc_sparsevb.selection.variational.state import draw_effects
 from tests.cases import CASES, load_case, lsvt, paper_prior
 from tests.problems import ignore_progress, make_problem, random_problem
 

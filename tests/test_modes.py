@@ -11,11 +11,12 @@ from scipy.special import expit, logit, softmax
 
 import pymc_sparsevb as svb
 from pymc_sparsevb import columns
-from pymc_sparsevb.selection import fit, team
+from pymc_sparsevb.selection import fit
+from pymc_sparsevb.selection.mcmc import adaptation
 from pymc_sparsevb.selection.modes.climbing import fit_scales
-from pymc_sparsevb.selection.modes.elimination import LinearModel, peaks
+from pymc_sparsevb.selection.modes.elimination import LinearModel, path_maxima
 from pymc_sparsevb.selection.modes.search import mode_weights
-from pymc_sparsevb.selection.problem import Position
+from pymc_sparsevb.selection.problem.posterior import Position
 from tests.cases import locus
 from tests.problems import make_problem
 from tests.random_models.generator import random_case
@@ -168,9 +169,9 @@ def test_chains_that_cannot_cross_say_so(fitter, monkeypatch):
         crossings = plan(*arguments)
         return crossings._replace(rates=crossings.rates * 1e-12)
 
-    plan = team.plan_crossings
-    monkeypatch.setattr(team, "plan_crossings", closed)
-    monkeypatch.setattr("pymc_sparsevb.selection.calibration.LONGEST_ROUND", 64)
+    plan = adaptation.plan_crossings
+    monkeypatch.setattr(adaptation, "plan_crossings", closed)
+    monkeypatch.setattr("pymc_sparsevb.selection.mcmc.until_precise.LONGEST_ROUND", 64)
     model = gaussian_model(**twelve_at_even_odds(np.random.default_rng(0)))
     with pytest.warns(svb.ConvergenceWarning, match="R-hat up to"):
         idata = fitter(model=model, random_seed=0)
@@ -226,7 +227,7 @@ def test_each_peak_is_a_local_maximum(seed):
         on = np.isin(np.arange(11), kept)
         return log_evidence(X[:, :-1], y, 10.0 * on) + odds @ on
 
-    path = list(peaks(model, np.arange(12)))
+    path = list(path_maxima(model, np.arange(12)))
     assert set(path[0].kept) >= {0, 1, 2, 3}
     assert list(path[-1].kept) == [11]
     assert np.ptp([peak.log_posterior - height(peak.kept) for peak in path]) < 1e-6

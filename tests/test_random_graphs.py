@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from pytensor.compile.mode import Mode
 
 import pymc_sparsevb as svb
-from pymc_sparsevb.reading import batching
+from pymc_sparsevb.graph import batch_rules
 
 P = 5
 
@@ -150,7 +150,7 @@ def test_a_wrong_batching_rule_is_caught(monkeypatch):
     def formula(beta, gamma):
         return pt.cumsum(beta)
 
-    monkeypatch.setitem(batching.RULES, "CumOp", lambda node, inputs: lambda array: array)
+    monkeypatch.setitem(batch_rules.RULES, "CumOp", lambda node, inputs: lambda array: array)
     model = model_with_deterministic(formula, np.random.default_rng(0))
     assert_deterministic_is_pytensors(formula, fit(model))
 

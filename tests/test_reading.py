@@ -12,7 +12,7 @@ from pymc.math import dot, invprobit
 from scipy.special import logit
 
 import pymc_sparsevb as svb
-from pymc_sparsevb.reading.regression import read_regression
+from pymc_sparsevb.reading.regression.read import read_regression
 
 N, P = 12, 4
 rng = np.random.default_rng(0)

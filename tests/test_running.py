@@ -14,10 +14,12 @@ from threadpoolctl import threadpool_limits
 
 import pymc_sparsevb as svb
 from pymc_sparsevb.compat import get_group
-from pymc_sparsevb.fitters import progress, run
-from pymc_sparsevb.pool import _libraries, open_pool
-from pymc_sparsevb.selection import calibration, cavi, estimates, walker
-from pymc_sparsevb.selection.moves import walk
+from pymc_sparsevb.fitters import run
+from pymc_sparsevb.runtime import progress
+from pymc_sparsevb.runtime.workers import _libraries, open_workers
+from pymc_sparsevb.selection.mcmc import chain, estimates, until_precise
+from pymc_sparsevb.selection.mcmc.kernel.loop import walk
+from pymc_sparsevb.selection.variational import cavi
 from pymc_sparsevb.simulate import sparse_probit
 from tests.cases import load_case
 from tests.problems import make_model, random_problem
@@ -123,8 +125,8 @@ def test_ctrl_c_reaches_the_compiled_loop(model, monkeypatch):
         started.wait()
         threading.Timer(0.2, signal.pthread_kill, [thread, signal.SIGINT]).start()
 
-    monkeypatch.setattr(calibration, "WARM_UP", (5_000_000,))
-    monkeypatch.setattr(walker, "walk", long_walk)
+    monkeypatch.setattr(until_precise, "WARM_UP", (5_000_000,))
+    monkeypatch.setattr(chain, "walk", long_walk)
     threading.Thread(target=press_ctrl_c, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         svb.fit_mfvb(model=model)
@@ -145,7 +147,7 @@ def test_running_out_of_iterations_warns(model, monkeypatch):
         assert not svb.fit_mfvb("paper", model=model)["variational"]["converged"]
 
     monkeypatch.setattr(estimates, "TOLERANCE", 1e-9)
-    monkeypatch.setattr(calibration, "LONGEST_ROUND", 256)
+    monkeypatch.setattr(until_precise, "LONGEST_ROUND", 256)
     with pytest.warns(svb.ConvergenceWarning, match="Monte Carlo errors reach 0.0"):
         idata = svb.fit_mfvb(model=model, random_seed=0)
     assert not idata.attrs["converged"]
@@ -183,7 +185,7 @@ def test_overlapping_fits_restore_the_blas_threads():
         return {lib["num_threads"] for lib in _libraries().info() if lib["user_api"] == "blas"}
 
     with threadpool_limits(2):
-        first, second = open_pool(1), open_pool(1)
+        first, second = open_workers(1), open_workers(1)
         first.__enter__()
         second.__enter__()
         first.__exit__(None, None, None)

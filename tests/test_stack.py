@@ -11,7 +11,7 @@ from rich.progress import Progress
 from threadpoolctl import threadpool_info
 
 import pymc_sparsevb as svb
-from pymc_sparsevb.fitters import progress
+from pymc_sparsevb.runtime import progress
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 4))

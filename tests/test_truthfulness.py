@@ -12,8 +12,8 @@ from scipy.special import betaln
 
 import pymc_sparsevb as svb
 from pymc_sparsevb import columns
-from pymc_sparsevb.selection import calibration, convergence
-from pymc_sparsevb.selection.diagnostics import batch_means_errors, mixing
+from pymc_sparsevb.diagnostics import batch_means_errors, mixing
+from pymc_sparsevb.selection.mcmc import convergence, until_precise
 from tests.cases import locus
 from tests.exact import enumerate_posterior
 from tests.problems import make_model, random_problem, respond
@@ -89,7 +89,7 @@ def test_an_interrupted_fit_does_not_look_healthy(monkeypatch):
 
 def test_the_default_warns_on_r_hat_and_the_effective_sample_size(monkeypatch):
     monkeypatch.setattr(convergence, "LEAST_ESS", 10**5)
-    monkeypatch.setattr(calibration, "LONGEST_ROUND", 64)
+    monkeypatch.setattr(until_precise, "LONGEST_ROUND", 64)
     with pytest.warns(svb.ConvergenceWarning, match="effective sample sizes down to"):
         idata = svb.fit_mfvb(model=make_model(**random_problem(0, 60, 6)), random_seed=0)
     assert not idata.attrs["converged"]

@@ -3,11 +3,12 @@
 import numpy as np
 
 from pymc_sparsevb.arrays import Floats
-from pymc_sparsevb.families.likelihood import Derivatives, Likelihood, Rows
+from pymc_sparsevb.families.family import Derivatives, Family
 from pymc_sparsevb.families.spline import polynomial
+from pymc_sparsevb.families.tables import Rows
 
 
-class Gaussian(Likelihood):
+class Gaussian(Family):
     name = "Gaussian"
     is_quadratic = True
 

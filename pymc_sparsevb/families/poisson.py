@@ -6,13 +6,14 @@ import numpy as np
 from scipy.special import gammaln
 
 from pymc_sparsevb.arrays import Floats
-from pymc_sparsevb.families.likelihood import Derivatives, Likelihood, Rows
+from pymc_sparsevb.families.family import Derivatives, Family
 from pymc_sparsevb.families.spline import Spline, polynomial, tabulate
+from pymc_sparsevb.families.tables import Rows
 
 LARGEST_PREDICTOR = 100.0
 
 
-class Poisson(Likelihood):
+class Poisson(Family):
     """The weights are 1, or 0 for a row that had no exposure and so has a count of 0."""
 
     name = "Poisson"

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import erfcx, ndtr, ndtri
 
 from pymc_sparsevb.arrays import Floats
-from pymc_sparsevb.families.likelihood import Binomial, Derivatives
+from pymc_sparsevb.families.family import Binomial, Derivatives
 from pymc_sparsevb.families.spline import Spline, tabulate
 
 

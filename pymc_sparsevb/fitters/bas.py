@@ -11,25 +11,20 @@ import pymc as pm
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning, UnsupportedModelError, quoted
-from pymc_sparsevb.fitters.run import (
-    Seed,
-    check_regression_draws,
-    package_regression,
-    start_run,
-    whole_number,
-)
-from pymc_sparsevb.reading.regression import Regression, read_regression
-from pymc_sparsevb.reading.zellner import read_zellner
+from pymc_sparsevb.fitters.run import check_regression_draws, package_regression, start_run
+from pymc_sparsevb.reading.regression.read import Regression, read_regression
+from pymc_sparsevb.reading.regression.zellner import read_zellner
 from pymc_sparsevb.results.averaging import models_dataset
 from pymc_sparsevb.results.groups import selection_dataset
+from pymc_sparsevb.runtime.arguments import Seed, whole_number
 from pymc_sparsevb.selection.averaging import summaries
-from pymc_sparsevb.selection.averaging.building import build_space
+from pymc_sparsevb.selection.averaging.conjugacy import read_conjugacy
 from pymc_sparsevb.selection.averaging.correction import LEAST_SAMPLE, correct_average
-from pymc_sparsevb.selection.averaging.priors import read_conjugacy
-from pymc_sparsevb.selection.averaging.search import Plan, search
-from pymc_sparsevb.selection.averaging.space import Frame, Space
+from pymc_sparsevb.selection.averaging.prepare import build_space
+from pymc_sparsevb.selection.averaging.search import SearchPlan, search
+from pymc_sparsevb.selection.averaging.space import BackTransform, ModelSpace
 from pymc_sparsevb.selection.averaging.starts import starting_models
-from pymc_sparsevb.selection.copies import average_copies
+from pymc_sparsevb.selection.problem.copies import average_copies
 
 Method = Literal["auto", "enumerate", "bas", "hybrid"]
 Criterion = Literal["bic", "aic", "eb-local"]
@@ -98,10 +93,10 @@ def fit_bas(
         check_regression_draws(run, regression)
         problem, zellner = problem.dense(), read_zellner(regression)
         conjugacy = read_conjugacy(problem, zellner, evidence)
-        space, frame = build_space(problem, conjugacy, zellner, evidence, max_size)
-        find_modes = partial(starting_models, problem, space, frame, run.rng)
-        chances = _start(start, regression, space, frame)
-        plan = Plan(method, n_models, chances, update_every, run.chains, find_modes)
+        space, back = build_space(problem, conjugacy, zellner, evidence, max_size)
+        find_modes = partial(starting_models, problem, space, back, run.rng)
+        chances = _start(start, regression, space, back)
+        plan = SearchPlan(method, n_models, chances, update_every, run.chains, find_modes)
         is_approximate = not (evidence or problem.likelihood.is_quadratic)
         n_sampled = max(n_draws, is_approximate * run.chains * -(-LEAST_SAMPLE // run.chains))
         work = run.rng, run.pool.map, run.report
@@ -115,20 +110,18 @@ def fit_bas(
         if is_approximate:
             average = correct_average(space, average, n_draws, name == "mcmc", *work)
 
-        marginals = summaries.marginals(space, frame, average.sums)
-        errors = summaries.monte_carlo_errors(space, frame, average)
+        marginals = summaries.marginals(space, back, average.sums)
+        errors = summaries.monte_carlo_errors(space, back, average)
         if errors is not None:
             marginals, errors = average_copies(problem, marginals, errors)
         groups = {
             "selection": selection_dataset(regression, marginals, errors),
-            "models": models_dataset(
-                regression, conjugacy, space, frame, average, n_draws, run.rng
-            ),
+            "models": models_dataset(regression, conjugacy, space, back, average, n_draws, run.rng),
         }
         if max_size is not None:
-            limited = summaries.limited_prior(problem, space, frame)
+            limited = summaries.limited_prior(problem, space, back)
             groups["selection"]["prior_inclusion"] = "coefficient", limited
-        effects = summaries.draw_effects(problem, conjugacy, space, frame, average, run.rng)
+        effects = summaries.draw_effects(problem, conjugacy, space, back, average, run.rng)
         attrs: dict[str, Any] = {
             "method": method,
             "search": name,
@@ -182,7 +175,7 @@ def _check_keywords(
 
 
 def _start(
-    start: Any, regression: Regression, space: "Space", frame: "Frame"
+    start: Any, regression: Regression, space: ModelSpace, back: BackTransform
 ) -> str | Floats | None:
     """Numbers are given for the model's indicators, and the search wants them for its units."""
     if start is None or isinstance(start, str):
@@ -190,5 +183,5 @@ def _start(
     chances, count = np.asarray(start, float), len(regression.priors.probability)
     if chances.shape not in ((), (count,)) or not ((chances > 0) & (chances < 1)).all():
         raise ValueError(f"start needs one probability or {count}, strictly between 0 and 1.")
-    first_columns = frame.order[space.starts[:-1] - space.n_base]
+    first_columns = back.order[space.starts[:-1] - space.n_base]
     return np.broadcast_to(chances, count)[regression.problem.indicators[first_columns]]

@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 
 from pymc_sparsevb.errors import quoted
-from pymc_sparsevb.reading.regression import Regression
+from pymc_sparsevb.reading.regression.read import Regression
 from pymc_sparsevb.results.groups import selection_dataset
-from pymc_sparsevb.selection.convergence import WalkFit
+from pymc_sparsevb.selection.mcmc.convergence import WalkFit
 
 
 def walk_selection(regression: Regression, fit: "WalkFit") -> xr.Dataset:

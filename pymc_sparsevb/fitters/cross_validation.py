@@ -16,9 +16,10 @@ from pymc_sparsevb.arrays import Indices
 from pymc_sparsevb.errors import ConvergenceWarning, quoted
 from pymc_sparsevb.fitters.mfvb import Method, check_method
 from pymc_sparsevb.fitters.requirements import check_for_method
-from pymc_sparsevb.fitters.run import Seed, start_run, whole_number
-from pymc_sparsevb.reading.regression import Regression, observed_rows, read_regression
-from pymc_sparsevb.selection.validation import grouped_folds, score_fold, stratified_folds
+from pymc_sparsevb.fitters.run import start_run
+from pymc_sparsevb.reading.regression.read import Regression, observed_rows, read_regression
+from pymc_sparsevb.runtime.arguments import Seed, whole_number
+from pymc_sparsevb.selection.cross_validation import grouped_folds, score_fold, stratified_folds
 
 DEFAULT_DRAWS = 125
 SMALL_DESIGN = 300_000  # entries

@@ -10,18 +10,13 @@ from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning
 from pymc_sparsevb.fitters.chains import walk_attrs, walk_complaint, walk_selection
 from pymc_sparsevb.fitters.requirements import check_for_method
-from pymc_sparsevb.fitters.run import (
-    Seed,
-    check_regression_draws,
-    package_regression,
-    start_run,
-    whole_number,
-)
-from pymc_sparsevb.reading.regression import read_regression
-from pymc_sparsevb.selection.gibbs import sample_chains
+from pymc_sparsevb.fitters.run import check_regression_draws, package_regression, start_run
+from pymc_sparsevb.reading.regression.read import read_regression
+from pymc_sparsevb.runtime.arguments import Seed, whole_number
+from pymc_sparsevb.selection.linear.initial_values import prepare
+from pymc_sparsevb.selection.mcmc.fixed_length import sample_chains
 from pymc_sparsevb.selection.modes.search import find_modes
-from pymc_sparsevb.selection.problem import Position
-from pymc_sparsevb.selection.start import prepare
+from pymc_sparsevb.selection.problem.posterior import Position
 
 DEFAULT_DRAWS = 1000
 

@@ -9,14 +9,15 @@ import pymc as pm
 
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning
-from pymc_sparsevb.fitters.run import Seed, check_draws, package, start_run, whole_number
-from pymc_sparsevb.possibilistic.estimate import find_peak
+from pymc_sparsevb.fitters.questions.inference import Inference, Subject
+from pymc_sparsevb.fitters.questions.storage import possibility_dataset, remember
+from pymc_sparsevb.fitters.run import check_draws, package, start_run
+from pymc_sparsevb.possibilistic.contours.simulation import Simulator
+from pymc_sparsevb.possibilistic.optimise.maximum import find_maximum
 from pymc_sparsevb.possibilistic.settings import Settings
-from pymc_sparsevb.possibilistic.simulation import Workshop
 from pymc_sparsevb.possibilistic.solve import draw_parameters, solve
 from pymc_sparsevb.reading.parametric.read import read_parametric
-from pymc_sparsevb.results.possibilistic.inference import Inference, Subject
-from pymc_sparsevb.results.possibilistic.storage import possibility_dataset, remember
+from pymc_sparsevb.runtime.arguments import Seed, whole_number
 
 
 def fit_im(
@@ -95,9 +96,9 @@ def fit_im(
             check_draws(run, {name: space.values(name, start, rng).size for name in run.names})
         subject = Subject(space, None if interest is None else space.select(interest))
         chart = subject.family_chart(settings)
-        statistic = subject.statistic(find_peak(parametric.problem, run.rng))
+        statistic = subject.statistic(find_maximum(parametric.problem, run.rng))
         solution = solve(
-            statistic, chart, settings, Workshop(run.rng, run.pool.scatter, run.report)
+            statistic, chart, settings, Simulator(run.rng, run.pool.scatter, run.report)
         )
         inference = Inference(subject, settings, solution.contour, run.seed)
 

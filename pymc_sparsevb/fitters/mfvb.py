@@ -13,14 +13,17 @@ from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning, quoted
 from pymc_sparsevb.fitters.chains import walk_attrs, walk_complaint, walk_selection
 from pymc_sparsevb.fitters.requirements import check_for_method
-from pymc_sparsevb.fitters.run import Seed, check_regression_draws, package_regression, start_run
-from pymc_sparsevb.reading.regression import Regression, read_regression
+from pymc_sparsevb.fitters.run import check_regression_draws, package_regression, start_run
+from pymc_sparsevb.reading.regression.read import Regression, read_regression
 from pymc_sparsevb.results.groups import coefficient_dataset, selection_dataset
-from pymc_sparsevb.selection.cavi import Optimum, draw_effects, published_steps
+from pymc_sparsevb.runtime.arguments import Seed
+from pymc_sparsevb.runtime.progress import Report
 from pymc_sparsevb.selection.fit import sample_until_precise, search_modes, variational_steps
-from pymc_sparsevb.selection.problem import Marginals, Position, Report
+from pymc_sparsevb.selection.linear.initial_values import prepare
+from pymc_sparsevb.selection.problem.posterior import Marginals, Position
 from pymc_sparsevb.selection.screening import can_screen, widen
-from pymc_sparsevb.selection.start import prepare
+from pymc_sparsevb.selection.variational.cavi import published_steps
+from pymc_sparsevb.selection.variational.state import Optimum, draw_effects
 
 Method = Literal["calibrated", "mean-field", "paper"]
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from pymc_sparsevb.errors import UnsupportedModelError
 from pymc_sparsevb.families.probit import Probit
-from pymc_sparsevb.reading.regression import Regression
-from pymc_sparsevb.selection.propriety import check_proper
+from pymc_sparsevb.reading.regression.read import Regression
+from pymc_sparsevb.selection.problem.propriety import check_proper
 
 
 def check_for_method(regression: Regression, method: str) -> None:

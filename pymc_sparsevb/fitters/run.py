@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from math import prod
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,7 @@ import xarray as xr
 from pymc_sparsevb.arrays import Array
 from pymc_sparsevb.compat import Result, make_result
 from pymc_sparsevb.errors import quoted
-from pymc_sparsevb.fitters.progress import progress_bar
-from pymc_sparsevb.pool import Pool, open_pool
-from pymc_sparsevb.reading.regression import Regression
+from pymc_sparsevb.reading.regression.read import Regression
 from pymc_sparsevb.results.groups import (
     FORMAT_VERSION,
     data_groups,
@@ -29,10 +26,12 @@ from pymc_sparsevb.results.groups import (
     sample_stats,
 )
 from pymc_sparsevb.results.posterior import draw_sizes, posterior_arrays
-from pymc_sparsevb.selection.problem import Draws, Report
+from pymc_sparsevb.runtime.arguments import Seed, as_integer, whole_number
+from pymc_sparsevb.runtime.progress import Report, progress_bar
+from pymc_sparsevb.runtime.workers import Workers, open_workers
+from pymc_sparsevb.selection.problem.posterior import Draws
 from pymc_sparsevb.version import __version__
 
-Seed = int | Sequence[int] | np.random.Generator | np.random.RandomState | None
 MOST_DRAW_BYTES = 2 * 2**30
 
 
@@ -46,7 +45,7 @@ class Run:
     names: list[str]
     seed: int
     rng: np.random.Generator
-    pool: Pool
+    pool: Workers
     report: Report
     started: float
 
@@ -75,16 +74,10 @@ def start_run(
 
 
 @contextmanager
-def workers(cores: int | None, progressbar: bool) -> Iterator[tuple[Pool, Report]]:
+def workers(cores: int | None, progressbar: bool) -> Iterator[tuple[Workers, Report]]:
     cores = whole_number("cores", min(os.cpu_count() or 1, 4) if cores is None else cores, least=1)
-    with open_pool(cores) as pool, progress_bar(bool(progressbar)) as report:
+    with open_workers(cores) as pool, progress_bar(bool(progressbar)) as report:
         yield pool, report
-
-
-def whole_number(name: str, value: object, *, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, but it is {value!r}.")
-    return int(value)
 
 
 def check_draws(run: Run, sizes: Mapping[str, int]) -> None:
@@ -161,15 +154,3 @@ def _stored_names(model: pm.Model, var_names: Sequence[str] | None) -> list[str]
             f"Deterministics are {quoted(names, limit=20)}."
         )
     return [name for name in names if name in wanted]
-
-
-def as_integer(seed: Seed) -> int:
-    """A seed that netCDF can store, and that repeats the fit."""
-    if isinstance(seed, Integral) and 0 <= int(seed) < 2**63:
-        return int(seed)
-    try:
-        return int(np.random.default_rng(seed).integers(2**63))
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"random_seed must be a non-negative integer or a NumPy Generator, not {seed!r}."
-        ) from None

@@ -10,8 +10,8 @@ from pytensor.graph.basic import Variable
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.errors import quoted
-from pymc_sparsevb.reading.evaluate import evaluate
-from pymc_sparsevb.reading.graph import is_random
+from pymc_sparsevb.graph.evaluate import evaluate
+from pymc_sparsevb.graph.variables import is_random
 
 CLASS_NAME = "GPrior"
 HYPERPRIORS = ("hyper-g", "hyper-g/n", "zellner-siow")

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_sparsevb.arrays import Floats
-from pymc_sparsevb.possibilistic import matching
-from pymc_sparsevb.possibilistic.contour import complete, draw_inner
-from pymc_sparsevb.possibilistic.families import (
+from pymc_sparsevb.possibilistic.contours import matching
+from pymc_sparsevb.possibilistic.contours.cuts import complete, draw_inner
+from pymc_sparsevb.possibilistic.contours.parametric import (
     Chart,
-    Family,
+    ParametricContour,
     dirichlet_family,
     draw_inside,
     wald_family,
 )
+from pymc_sparsevb.possibilistic.contours.simulation import Simulator, prepare
+from pymc_sparsevb.possibilistic.contours.statistic import Statistic
+from pymc_sparsevb.possibilistic.contours.stitched import Precision, StitchedContour, stitch
 from pymc_sparsevb.possibilistic.settings import Settings
-from pymc_sparsevb.possibilistic.simulation import Workshop, prepare
-from pymc_sparsevb.possibilistic.statistic import Statistic
-from pymc_sparsevb.possibilistic.stitched import Precision, Stitched, stitch
 
 # Standard errors of at most 0.007 always, and 0.003 if that takes no more than a moment.
 DEFAULT_PRECISION = Precision(least=5000, wanted=25_000, budget=2.5e8)
@@ -25,7 +25,7 @@ DEFAULT_PRECISION = Precision(least=5000, wanted=25_000, budget=2.5e8)
 
 @dataclass(frozen=True)
 class Solution:
-    contour: Stitched | Family
+    contour: StitchedContour | ParametricContour
     effective_size: float  # the simulations that each value of the contour is worth
     converged: bool
     interrupted: bool = False
@@ -35,39 +35,41 @@ def solve(
     statistic: Statistic,
     chart: Chart,
     settings: Settings,
-    workshop: Workshop,
+    simulator: Simulator,
     precision: Precision = DEFAULT_PRECISION,
 ) -> Solution:
     if settings.simulations is not None:
         precision = Precision(settings.simulations, settings.simulations, precision.budget)
-    statistic = prepare(statistic, precision.budget / 4, workshop)
+    statistic = prepare(statistic, precision.budget / 4, simulator)
     alpha, family = settings.alpha, None
     if settings.method != "stitched":
-        wald = wald_family(statistic, chart, workshop.rng)
+        wald = wald_family(statistic, chart, simulator.rng)
         family = dirichlet_family(wald) if settings.family == "dirichlet" else wald
         if settings.stopping == "published":
             count = settings.simulations or matching.PUBLISHED_SIMULATIONS
             if settings.method == "mass":
                 return Solution(
-                    matching.published_mass(family, alpha, count, workshop), count, True
+                    matching.published_mass(family, alpha, count, simulator), count, True
                 )
-            return Solution(matching.published_boundary(wald, alpha, count, workshop), count, True)
+            return Solution(matching.published_boundary(wald, alpha, count, simulator), count, True)
 
-    stitched = stitch(statistic, precision, workshop)
+    stitched = stitch(statistic, precision, simulator)
     size = min(surface.effective_size for surface in stitched.surfaces)
     if stitched.atoms is not None:
         size = min(precision.wanted, stitched.atoms.most_effective_size)
-    contour: Stitched | Family = stitched
+    contour: StitchedContour | ParametricContour = stitched
     if family is not None and settings.method == "mass":
-        contour = matching.match_mass(family, stitched, alpha, workshop.rng)
+        contour = matching.match_mass(family, stitched, alpha, simulator.rng)
     elif family is not None:
         contour = matching.match_boundary(wald, stitched, alpha)
     converged = size >= precision.least / 4 and not stitched.interrupted
     return Solution(contour, size, converged, stitched.interrupted)
 
 
-def draw_parameters(contour: Stitched | Family, count: int, rng: np.random.Generator) -> Floats:
+def draw_parameters(
+    contour: StitchedContour | ParametricContour, count: int, rng: np.random.Generator
+) -> Floats:
     """From the inner probabilistic approximation."""
-    if isinstance(contour, Stitched):
+    if isinstance(contour, StitchedContour):
         return complete(contour.statistic, draw_inner(contour, count, rng), rng)
     return complete(contour.statistic, draw_inside(contour, count, rng), rng)

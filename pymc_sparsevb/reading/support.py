@@ -11,8 +11,8 @@ from pytensor.graph.basic import Variable
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
-from pymc_sparsevb.reading.evaluate import Values, evaluate
-from pymc_sparsevb.reading.graph import has_dims, lower_dims, random_output
+from pymc_sparsevb.graph.evaluate import Values, evaluate
+from pymc_sparsevb.graph.variables import has_dims, lower_dims, random_output
 
 # The transforms whose range is an interval for each entry.
 ENTRYWISE = {"LogTransform", "LogOddsTransform", "IntervalTransform", "Interval", "LogExpM1"}

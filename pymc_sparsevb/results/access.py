@@ -14,9 +14,9 @@ from pytensor.graph.traversal import ancestors
 from pymc_sparsevb.arrays import Array, Flags, Floats
 from pymc_sparsevb.compat import Result, get_group
 from pymc_sparsevb.errors import quoted
-from pymc_sparsevb.reading.evaluate import evaluate
-from pymc_sparsevb.reading.graph import lower_dims
-from pymc_sparsevb.reading.regression import read_regression
+from pymc_sparsevb.graph.evaluate import evaluate
+from pymc_sparsevb.graph.variables import lower_dims
+from pymc_sparsevb.reading.regression.read import read_regression
 from pymc_sparsevb.results.groups import FORMAT_VERSION, draw_totals, layout_dataset
 
 SUMMARIES = ["sd_if_included", "pip_mcse", "mean_mcse", "sd_mcse", "ess", "r_hat", "sampling_share"]

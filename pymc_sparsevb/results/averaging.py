@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from pymc_sparsevb.reading.regression import Regression
+from pymc_sparsevb.reading.regression.read import Regression
 from pymc_sparsevb.results.groups import coefficient_dataset
 from pymc_sparsevb.selection.averaging import scoring, summaries
+from pymc_sparsevb.selection.averaging.conjugacy import Conjugacy
 from pymc_sparsevb.selection.averaging.correction import correct_one
 from pymc_sparsevb.selection.averaging.evidence import PERFECT_BONUS
-from pymc_sparsevb.selection.averaging.priors import Conjugacy
 from pymc_sparsevb.selection.averaging.scoring import Average
-from pymc_sparsevb.selection.averaging.space import Frame, Space, log_priors
+from pymc_sparsevb.selection.averaging.space import BackTransform, ModelSpace, log_priors
 
 SINGLE_MODEL_DRAWS = 1000
 
@@ -20,8 +20,8 @@ SINGLE_MODEL_DRAWS = 1000
 def models_dataset(
     regression: Regression,
     conjugacy: Conjugacy,
-    space: Space,
-    frame: Frame,
+    space: ModelSpace,
+    back: BackTransform,
     average: Average,
     n_draws: int,
     rng: np.random.Generator,
@@ -36,7 +36,7 @@ def models_dataset(
         evidences = list(evidences + average.log_corrections[: len(evidences)])
     factors = np.array(evidences) - baseline
     variables = {
-        "included": (("model", "coefficient"), summaries.column_flags(space, frame, average.best)),
+        "included": (("model", "coefficient"), summaries.column_flags(space, back, average.best)),
         "probability": ("model", average.probabilities),
         "log_bayes_factor": ("model", np.where(factors > PERFECT_BONUS / 2, np.inf, factors)),
         "log_mass": average.log_mass - baseline - log_priors(space, smallest)[0],
@@ -52,12 +52,12 @@ def models_dataset(
             single = replace(average, sums=sums, sampled=repeated)
         else:
             single = correct_one(space, model[0], SINGLE_MODEL_DRAWS, rng)
-        draws = summaries.draw_effects(regression.problem, conjugacy, space, frame, single, rng)
+        draws = summaries.draw_effects(regression.problem, conjugacy, space, back, single, rng)
         columns, effects = (
             draws.column[draws.draw == 0],
             draws.effect.reshape(SINGLE_MODEL_DRAWS, -1),
         )
-        exact = summaries.marginals(space, frame, single.sums)
+        exact = summaries.marginals(space, back, single.sums)
         effects += exact.mean_if_included[columns] - effects.mean(axis=0)
         variables[f"{name}_columns"] = f"{name}_column", columns
         variables[f"{name}_effects"] = ("sample", f"{name}_column"), effects

@@ -12,6 +12,7 @@ import xarray as xr
 from scipy.special import ndtri
 
 from pymc_sparsevb.compat import Result, get_group
+from pymc_sparsevb.diagnostics import mixing
 from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.results.access import (
     count_draws,
@@ -22,7 +23,6 @@ from pymc_sparsevb.results.access import (
 )
 from pymc_sparsevb.results.groups import coefficient_index
 from pymc_sparsevb.results.parameters import parameter_tables
-from pymc_sparsevb.selection.diagnostics import mixing
 
 STATISTICS = ["pip", "mean", "sd"]
 # Gaps too small to matter: in probability, and in the larger of the two fits' sds.

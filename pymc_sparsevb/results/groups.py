@@ -14,9 +14,9 @@ from scipy.sparse import issparse
 from pymc_sparsevb.arrays import Array, Floats, Indices
 from pymc_sparsevb.columns import LARGE_DESIGN
 from pymc_sparsevb.compat import constant_variables
-from pymc_sparsevb.reading.priors import FreeVariable
-from pymc_sparsevb.reading.regression import Regression
-from pymc_sparsevb.selection.problem import Draws, Marginals
+from pymc_sparsevb.reading.regression.priors import FreeVariable
+from pymc_sparsevb.reading.regression.read import Regression
+from pymc_sparsevb.selection.problem.posterior import Draws, Marginals
 
 FORMAT_VERSION = 1
 LABEL_TYPES = {"str": str, "int": int, "float": float}

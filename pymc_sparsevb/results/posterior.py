@@ -1,17 +1,17 @@
 """Draws of the effects, as draws of the user's own variables."""
 
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 from math import prod
 
 import numpy as np
 
 from pymc_sparsevb.arrays import Array, Floats
-from pymc_sparsevb.reading.deterministics import compute_deterministics
-from pymc_sparsevb.reading.forms import ABSENT
-from pymc_sparsevb.reading.regression import Regression
-from pymc_sparsevb.selection.hyperpriors import draw_rates
-from pymc_sparsevb.selection.problem import Draws
+from pymc_sparsevb.reading.affine.forms import ABSENT
+from pymc_sparsevb.reading.regression.deterministics import compute_deterministics
+from pymc_sparsevb.reading.regression.read import Regression
+from pymc_sparsevb.runtime.workers import Mapper
+from pymc_sparsevb.selection.problem.model_prior import draw_rates
+from pymc_sparsevb.selection.problem.posterior import Draws
 
 LARGEST_EXPONENT = 300.0
 ENTRIES_AT_ONCE = 25_000_000
@@ -41,7 +41,7 @@ def posterior_arrays(
     names: list[str],
     shape: tuple[int, int],
     rng: np.random.Generator,
-    mapper: Callable[..., Iterable],
+    mapper: Mapper,
 ) -> dict[str, Array]:
     """The named variables, with leading axes `shape` = (chains, draws)."""
     size, arrays = prod(shape), {}
@@ -69,7 +69,7 @@ def _variables(
     names: list[str],
     size: int,
     rng: np.random.Generator,
-    mapper: Callable[..., Iterable],
+    mapper: Mapper,
 ) -> dict[str, Array]:
     design, priors = regression.design, regression.priors
     coordinates = effects.scales
@@ -128,7 +128,7 @@ def _prior_slabs(
     indicators: Array,
     coordinates: Floats,
     rng: np.random.Generator,
-    mapper: Callable[..., Iterable],
+    mapper: Mapper,
 ) -> Floats:
     priors, size = regression.priors, len(indicators)
     slabs = np.empty((size, priors.sd.shape[1]))

@@ -14,9 +14,9 @@ from pymc_sparsevb.arrays import Floats, in_pieces
 from pymc_sparsevb.compat import Result, get_group
 from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.families.gaussian import Gaussian
-from pymc_sparsevb.reading import forms
-from pymc_sparsevb.reading.prediction import read_new_predictor
-from pymc_sparsevb.reading.priors import FreeVariable, Priors
+from pymc_sparsevb.reading.affine import forms
+from pymc_sparsevb.reading.regression.prediction import read_new_predictor
+from pymc_sparsevb.reading.regression.priors import FreeVariable, Priors
 from pymc_sparsevb.results.access import (
     all_coefficients,
     count_draws,

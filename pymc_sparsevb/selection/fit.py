@@ -1,22 +1,25 @@
 """The steps of a fit in order: the variational optimum, the search for modes, and the walk."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from pymc_sparsevb.selection.calibration import calibrate
-from pymc_sparsevb.selection.cavi import Optimum
-from pymc_sparsevb.selection.convergence import WalkFit
-from pymc_sparsevb.selection.mean_field import mean_field_steps
+from pymc_sparsevb.runtime.progress import Report
+from pymc_sparsevb.runtime.workers import Mapper
+from pymc_sparsevb.selection.mcmc.convergence import WalkFit
+from pymc_sparsevb.selection.mcmc.until_precise import calibrate
 from pymc_sparsevb.selection.modes.search import PosteriorMode, find_modes
-from pymc_sparsevb.selection.problem import Position, Problem, Report
+from pymc_sparsevb.selection.problem.posterior import Position
+from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.screening import (
     calibrate_screened,
     can_screen,
     screened_modes,
     screened_steps,
 )
+from pymc_sparsevb.selection.variational.optimise import mean_field_steps
+from pymc_sparsevb.selection.variational.state import Optimum
 
 # A mode is another reading of the data if a scale's coordinate is this far from the optimum's.
 OTHER_READING = 0.5
@@ -56,7 +59,7 @@ def sample_until_precise(
     chains: int,
     draws: int,
     rng: np.random.Generator,
-    mapper: Callable[..., Iterable],
+    mapper: Mapper,
     report: Report,
 ) -> WalkFit:
     if (shortlist := optimum.shortlist) is None:

@@ -10,7 +10,7 @@ ones their estimates, and repeats the walk if one was underrated.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -18,18 +18,21 @@ from scipy.special import expit
 
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.columns import Columns
-from pymc_sparsevb.selection.calibration import calibrate
-from pymc_sparsevb.selection.cavi import Optimum, Shortlist
-from pymc_sparsevb.selection.convergence import WalkFit, among_all_columns
-from pymc_sparsevb.selection.copies import average_copies
-from pymc_sparsevb.selection.engine import Scan, sites_at
-from pymc_sparsevb.selection.estimates import with_unseen_visit
-from pymc_sparsevb.selection.mean_field import mean_field_steps
+from pymc_sparsevb.runtime.progress import Report
+from pymc_sparsevb.runtime.workers import Mapper
+from pymc_sparsevb.selection.linear.newton import fit_members
+from pymc_sparsevb.selection.linear.sweep import Scan, sites_at
+from pymc_sparsevb.selection.mcmc.chain import scan_position
+from pymc_sparsevb.selection.mcmc.convergence import WalkFit, among_all_columns
+from pymc_sparsevb.selection.mcmc.estimates import with_unseen_visit
+from pymc_sparsevb.selection.mcmc.until_precise import calibrate
 from pymc_sparsevb.selection.modes.candidates import find_finalists, scan_at
 from pymc_sparsevb.selection.modes.search import PosteriorMode, find_modes
-from pymc_sparsevb.selection.problem import Marginals, Position, Problem, Report
-from pymc_sparsevb.selection.start import fit_members
-from pymc_sparsevb.selection.walker import scan_position
+from pymc_sparsevb.selection.problem.copies import average_copies
+from pymc_sparsevb.selection.problem.posterior import Marginals, Position
+from pymc_sparsevb.selection.problem.regression import Problem
+from pymc_sparsevb.selection.variational.optimise import mean_field_steps
+from pymc_sparsevb.selection.variational.state import Optimum, Shortlist
 
 FAINT = 0.005
 UNDERRATED = 6  # times the chance that a column's share allowed for
@@ -99,7 +102,7 @@ def calibrate_screened(
     chains: int,
     draws: int,
     rng: np.random.Generator,
-    mapper: Callable[..., Iterable],
+    mapper: Mapper,
     report: Report,
 ) -> WalkFit:
     """`calibrate` on the columns that matter, and on stand-ins for the others."""

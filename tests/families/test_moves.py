@@ -10,12 +10,14 @@ from pymc_sparsevb.families.gaussian import Gaussian
 from pymc_sparsevb.families.logit import Logit
 from pymc_sparsevb.families.poisson import Poisson
 from pymc_sparsevb.families.probit import Probit
-from pymc_sparsevb.selection import tuning
-from pymc_sparsevb.selection.engine import make_sites
-from pymc_sparsevb.selection.hyperpriors import Pool, Scale
-from pymc_sparsevb.selection.problem import Position, Problem
-from pymc_sparsevb.selection.survey import plan_survey
-from pymc_sparsevb.selection.walker import advance
+from pymc_sparsevb.selection.linear.sweep import make_sites
+from pymc_sparsevb.selection.mcmc import flip_proposals
+from pymc_sparsevb.selection.mcmc.chain import advance
+from pymc_sparsevb.selection.mcmc.rao_blackwell import plan_survey
+from pymc_sparsevb.selection.problem.model_prior import BetaBinomial
+from pymc_sparsevb.selection.problem.posterior import Position
+from pymc_sparsevb.selection.problem.regression import Problem
+from pymc_sparsevb.selection.problem.scales import Scale
 from tests.problems import arbitrary_crossings
 
 # Columns 0 to 2 are a group, 5 and 6 have the spikes 8 and 9, and 7 is always in.
@@ -47,14 +49,14 @@ def test_the_joint_distribution(family, loose):
             Scale("u", GRID, density, (False, False), *each)
             for each in zip(powers, noise, strict=True)
         ),
-        Pool(~np.isin(np.arange(10), [4, 7]), 4, 2.0, 3.0, 0.0, 1.0),
+        BetaBinomial(~np.isin(np.arange(10), [4, 7]), 4, 2.0, 3.0, 0.0, 1.0),
     )
     sites = make_sites(
         problem, rng.normal(size=rows), rng.normal(0, 0.3, rows), rng.uniform(0, 0.6, rows)
     )
     jumps = {(0, 3): np.array([0, -1, 1, -0.5]), (3, 5): np.array([-1, 0, -2, 0.0])}
     is_loose, steps = np.isin(np.arange(10), loose), np.array([0.7, 0.5])
-    schedule = tuning.make_schedule(
+    schedule = flip_proposals.make_schedule(
         problem, rng.random((1, 10)), rng.uniform(1, 2, 10), jumps, is_loose, steps
     )
 

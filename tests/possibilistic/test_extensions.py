@@ -10,8 +10,8 @@ from scipy import stats
 
 import pymc_sparsevb as svb
 from examples import possibilistic as paper
-from pymc_sparsevb.possibilistic.simulation import Workshop, exact_contour
-from pymc_sparsevb.results.possibilistic.storage import recall
+from pymc_sparsevb.fitters.questions.storage import recall
+from pymc_sparsevb.possibilistic.contours.simulation import Simulator, exact_contour
 from tests.possibilistic.cases import REFERENCE, fit, line, read, reference_points, two_means
 
 pytestmark = pytest.mark.numerics
@@ -89,7 +89,7 @@ def test_the_supremum_over_nuisance_values():
     idata, gaps = fit(model, interest="gap"), np.array([[-0.5], [0.3], [1.8], [2.5]])
     plug_in = replace(recall(idata, None).contour.statistic, shift=None)
     excess = svb.contour(idata, {"gap": gaps[:, 0]})
-    excess -= exact_contour(plug_in, gaps, 20_000, Workshop(np.random.default_rng(0)))
+    excess -= exact_contour(plug_in, gaps, 20_000, Simulator(np.random.default_rng(0)))
     assert excess.min() > -0.012
     assert 0.012 < excess.max() < 0.1
 

@@ -5,8 +5,8 @@ import pytest
 from scipy import optimize
 from scipy.special import expit
 
-from pymc_sparsevb.possibilistic.optimiser import maximise
-from pymc_sparsevb.possibilistic.problem import Penalty
+from pymc_sparsevb.possibilistic.likelihoods.problem import Penalty
+from pymc_sparsevb.possibilistic.optimise.lbfgs import maximise
 
 pytestmark = pytest.mark.numerics
 

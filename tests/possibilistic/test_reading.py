@@ -9,7 +9,7 @@ from pymc.distributions.transforms import ordered
 from scipy import stats
 
 import pymc_sparsevb as svb
-from pymc_sparsevb.possibilistic.problem import differences
+from pymc_sparsevb.possibilistic.likelihoods.problem import differences
 from pymc_sparsevb.possibilistic.settings import Settings
 from pymc_sparsevb.reading.parametric.read import read_parametric
 from tests.possibilistic.cases import fit

@@ -8,7 +8,7 @@ import pymc as pm
 import pytest
 
 import pymc_sparsevb as svb
-from pymc_sparsevb.results.possibilistic import storage
+from pymc_sparsevb.fitters.questions import storage
 from tests.possibilistic.cases import binomial, fit, line, multinomial
 
 SAVED = Path(__file__).parents[1] / "saved"

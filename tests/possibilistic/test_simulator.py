@@ -10,7 +10,7 @@ from pymc.distributions.transforms import Interval, ordered
 from scipy import stats
 
 import pymc_sparsevb as svb
-from pymc_sparsevb.reading.parametric.general import model_likelihood
+from pymc_sparsevb.reading.parametric.from_graph import model_likelihood
 from pymc_sparsevb.reading.parametric.structure import read_structure
 
 DATA = np.random.default_rng(0).normal(1, 1, 6)
@@ -71,7 +71,7 @@ def test_a_simulator_that_cannot_be_batched_runs_draw_by_draw(monkeypatch):
     def failing(*arguments):
         raise ValueError
 
-    monkeypatch.setattr("pymc_sparsevb.reading.batching._draw", failing)
+    monkeypatch.setattr("pymc_sparsevb.graph.batch_rules._draw", failing)
     with pm.Model() as model:
         pm.Laplace("y", pm.Flat("mu"), 1, observed=DATA)
     for mu, samples in zip((0, 5), simulated(model, [0, 5], 100), strict=True):

@@ -12,10 +12,10 @@ from scipy.special import expit, log_expit
 
 import pymc_sparsevb as svb
 from pymc_sparsevb.possibilistic import solve
-from pymc_sparsevb.possibilistic.estimate import find_peak
-from pymc_sparsevb.possibilistic.levels import Quantity
+from pymc_sparsevb.possibilistic.contours.statistic import Statistic
+from pymc_sparsevb.possibilistic.optimise.level_sets import Quantity
+from pymc_sparsevb.possibilistic.optimise.maximum import find_maximum
 from pymc_sparsevb.possibilistic.settings import Settings
-from pymc_sparsevb.possibilistic.statistic import Statistic
 from pymc_sparsevb.reading.parametric.read import read_parametric
 
 pytestmark = pytest.mark.numerics
@@ -29,9 +29,9 @@ def fit(**keywords):
     return svb.fit_im(random_seed=0, draws=0, **keywords)
 
 
-def peak_of(model):
+def maximum_of(model):
     with np.errstate(all="ignore"):
-        return find_peak(read_parametric(model, DEFAULTS).problem, np.random.default_rng(0))
+        return find_maximum(read_parametric(model, DEFAULTS).problem, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("y", [0.3, 1.5])
@@ -69,9 +69,9 @@ def test_a_positive_parameter_on_a_ridge_has_finite_ends():
 def test_beyond_its_limits_the_objective_stays_below_the_maximum():
     with pm.Model() as model:
         pm.Gamma("y", pm.HalfFlat("a"), pm.HalfFlat("b"), observed=[3, 5, 18, 43, 91, 230])
-    peak = peak_of(model)
-    points = peak.estimate.point + np.random.default_rng(0).normal(0, 30, (500, 2))
-    assert peak.objective(peak.data)(points, np.zeros(500, int))[0].max() < peak.height
+    maximum = maximum_of(model)
+    points = maximum.estimate.point + np.random.default_rng(0).normal(0, 30, (500, 2))
+    assert maximum.objective(maximum.data)(points, np.zeros(500, int))[0].max() < maximum.height
 
 
 def is_separated(X, y):
@@ -101,10 +101,10 @@ def test_separation_and_its_profiles_in_any_units(seed):
     X = np.c_[np.ones(n), Z * 10.0 ** rng.integers(-1, 2, p) + rng.choice([0, 5, 2000], p)]
     with pm.Model() as model:
         pm.Bernoulli("y", logit_p=X @ pm.Flat("b", shape=p + 1), observed=y)
-    peak = peak_of(model)
-    assert peak.estimate.unattained.any() == is_separated(X, y)
+    maximum = maximum_of(model)
+    assert maximum.estimate.unattained.any() == is_separated(X, y)
     for j in range(1, p + 1):
-        profile = Statistic(peak, Quantity.of_coordinates(np.array([j])))
+        profile = Statistic(maximum, Quantity.of_coordinates(np.array([j])))
         expected = 2 * (highest(X, y) - highest(np.delete(X, j, axis=1), y))
         assert profile.best_given(np.zeros((1, 1)))[0] == pytest.approx(expected, abs=0.02)
 
@@ -120,17 +120,17 @@ def test_separation_and_its_profiles_in_any_units(seed):
     ],
 )
 def test_separation_is_decided_without_the_search(counts, trials, separated, origin, monkeypatch):
-    def misled(peak, held):
+    def misled(maximum, held):
         return np.full(2, float(not separated))
 
-    monkeypatch.setattr("pymc_sparsevb.possibilistic.estimate._flat_direction", misled)
+    monkeypatch.setattr("pymc_sparsevb.possibilistic.optimise.maximum._flat_direction", misled)
     with pm.Model() as model:
         eta = pm.Flat("a") + pm.Flat("b") * (origin + np.arange(4.0))
         if trials is None:
             pm.Poisson("y", pm.math.exp(eta), observed=counts)
         else:
             pm.Binomial("y", trials, logit_p=eta, observed=counts)
-    assert np.sign(peak_of(model).estimate.escape[1]) == separated
+    assert np.sign(maximum_of(model).estimate.escape[1]) == separated
 
 
 def test_an_odds_ratio_takes_the_supremum_over_plausible_nuisance_values():
@@ -167,10 +167,12 @@ def test_no_failures_tie_with_every_other_test_that_has_none():
 def test_a_refit_that_cannot_start_counts_as_extreme(monkeypatch):
     with pm.Model() as model:
         pm.Normal("y", pm.Flat("mu"), 1, observed=[0.3, 1.2])
-    peak = peak_of(model)
-    kind, expand = type(peak.problem.likelihood), peak.problem.likelihood.expand
+    maximum = maximum_of(model)
+    kind, expand = type(maximum.problem.likelihood), maximum.problem.likelihood.expand
     monkeypatch.setattr(kind, "expand", lambda _, *a: (expand(*a)[0], np.nan * expand(*a)[1]))
-    found = Statistic(peak).simulate(peak.estimate.point[None], 5, np.random.default_rng(0), 1e-3)
+    found = Statistic(maximum).simulate(
+        maximum.estimate.point[None], 5, np.random.default_rng(0), 1e-3
+    )
     assert np.isposinf(found).all()
 
 

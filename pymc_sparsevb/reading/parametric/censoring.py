@@ -9,8 +9,8 @@ from pytensor.graph.basic import Variable
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.errors import UnsupportedModelError
-from pymc_sparsevb.reading.evaluate import evaluate
-from pymc_sparsevb.reading.parametric.structure import Response, Structure
+from pymc_sparsevb.graph.evaluate import evaluate
+from pymc_sparsevb.reading.parametric.structure import Observed, Structure
 
 # An uncensored row's limit that is this close to its value was made from that value.
 SHADOW = 1e-9
@@ -41,7 +41,7 @@ def random_limits(structure: Structure, censoring: str | None) -> list[RandomLim
     return [limits for limits in found if limits is not None]
 
 
-def _read_limits(structure: Structure, response: Response, forced: bool) -> RandomLimits | None:
+def _read_limits(structure: Structure, response: Observed, forced: bool) -> RandomLimits | None:
     distribution, *bounds = response.variable.owner.inputs
     values = response.observations.astype(float)
     declared = evaluate(structure.of_coordinates(bounds, observed=True), structure.examples)

@@ -9,9 +9,9 @@ from pytensor.tensor.random.op import RandomVariable
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
-from pymc_sparsevb.reading.evaluate import evaluate
-from pymc_sparsevb.reading.graph import is_random
-from pymc_sparsevb.reading.parametric.structure import Response, Structure
+from pymc_sparsevb.graph.evaluate import evaluate
+from pymc_sparsevb.graph.variables import is_random
+from pymc_sparsevb.reading.parametric.structure import Observed, Structure
 
 COUNTS = (pm.Binomial, pm.NegativeBinomial, pm.Poisson)
 LONGEST_LAG, CHECKED_ROWS = 24, 200
@@ -33,7 +33,7 @@ def check_data(structure: Structure) -> None:
             )
 
 
-def _check_covariates(structure: Structure, response: Response) -> None:
+def _check_covariates(structure: Structure, response: Observed) -> None:
     """An infinite limit, or a NaN that a switch discards, does no harm and is let through."""
     node = response.variable.owner
     priors = [parameter.prior for parameter in structure.parameters]
@@ -75,7 +75,7 @@ def check_no_lags(structure: Structure) -> None:
                 )
 
 
-def _covariates(structure: Structure, response: Response) -> list[Floats]:
+def _covariates(structure: Structure, response: Observed) -> list[Floats]:
     """The fixed arrays with a row for each observation, each as a matrix of columns."""
     priors = [parameter.prior for parameter in structure.parameters]
     moving, fixed = {*priors, *(each.variable for each in structure.responses)}, []

@@ -14,8 +14,8 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 
 from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.graph.program import Program, compile_program
 from pymc_sparsevb.reading.parametric.structure import Structure
-from pymc_sparsevb.reading.program import Program, compile_program
 
 
 def simplify(outputs: Sequence[Variable], *passes: str) -> list[Variable]:

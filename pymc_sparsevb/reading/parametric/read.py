@@ -5,26 +5,26 @@ from dataclasses import dataclass
 import numpy as np
 import pymc as pm
 
-from pymc_sparsevb.possibilistic.problem import Likelihood, Penalty, Problem
+from pymc_sparsevb.graph.evaluate import evaluate
+from pymc_sparsevb.graph.variables import distribution_name
+from pymc_sparsevb.possibilistic.likelihoods.problem import Likelihood, ParametricProblem, Penalty
 from pymc_sparsevb.possibilistic.settings import Settings
-from pymc_sparsevb.reading.evaluate import evaluate
-from pymc_sparsevb.reading.graph import distribution_name
 from pymc_sparsevb.reading.parametric.censoring import random_limits
 from pymc_sparsevb.reading.parametric.checks import check_data, check_no_lags
+from pymc_sparsevb.reading.parametric.closed_forms import tuned_likelihood
 from pymc_sparsevb.reading.parametric.derivatives import GraphMap, simplify
-from pymc_sparsevb.reading.parametric.general import model_likelihood
+from pymc_sparsevb.reading.parametric.from_graph import model_likelihood
 from pymc_sparsevb.reading.parametric.resampling import resampled_likelihood, smoothed_likelihood
-from pymc_sparsevb.reading.parametric.space import Space
+from pymc_sparsevb.reading.parametric.space import ParameterSpace
 from pymc_sparsevb.reading.parametric.structure import Parameter, Structure, read_structure
-from pymc_sparsevb.reading.parametric.tuned import tuned_likelihood
 
 ONLY_A_SUPPORT = (pm.Flat, pm.HalfFlat, pm.Uniform)
 
 
 @dataclass(frozen=True)
 class Parametric:
-    space: Space
-    problem: Problem
+    space: ParameterSpace
+    problem: ParametricProblem
     ignored_priors: list[str]
     random_censoring: bool
 
@@ -51,7 +51,7 @@ def read_parametric(model: pm.Model, settings: Settings, tune: bool = True) -> P
             'pm.Laplace("beta", 0, 0.5) for the lasso.'
         )
     owners = [parameter for parameter in parameters for _ in range(parameter.start.size)]
-    problem = Problem(
+    problem = ParametricProblem(
         likelihood,
         _penalty(structure, informative if settings.penalty else []),
         structure.start,
@@ -61,7 +61,10 @@ def read_parametric(model: pm.Model, settings: Settings, tune: bool = True) -> P
     )
     ignored = [f"{p.name} ~ {distribution_name(p.prior.owner)}" for p in informative]
     return Parametric(
-        Space.of(model, structure), problem, [] if settings.penalty else ignored, bool(limits)
+        ParameterSpace.of(model, structure),
+        problem,
+        [] if settings.penalty else ignored,
+        bool(limits),
     )
 
 

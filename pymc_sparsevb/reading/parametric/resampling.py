@@ -7,10 +7,10 @@ from scipy.special import ndtri
 
 from pymc_sparsevb.arrays import Array, Floats
 from pymc_sparsevb.errors import UnsupportedModelError
-from pymc_sparsevb.possibilistic.problem import Traits
-from pymc_sparsevb.reading.evaluate import evaluate
-from pymc_sparsevb.reading.graph import substitute
-from pymc_sparsevb.reading.parametric.general import (
+from pymc_sparsevb.graph.evaluate import evaluate
+from pymc_sparsevb.graph.variables import substitute
+from pymc_sparsevb.possibilistic.likelihoods.problem import Traits
+from pymc_sparsevb.reading.parametric.from_graph import (
     GraphLikelihood,
     compile_likelihood,
     log_densities,

@@ -14,15 +14,15 @@ from scipy.special import expit, logit
 
 from pymc_sparsevb.arrays import Array, Floats, Indices
 from pymc_sparsevb.errors import entry_label, quoted
-from pymc_sparsevb.possibilistic.estimate import Estimate
-from pymc_sparsevb.possibilistic.families import Chart
-from pymc_sparsevb.possibilistic.levels import Quantity
-from pymc_sparsevb.possibilistic.rays import value_at
-from pymc_sparsevb.reading.draw_by_draw import BATCHING_FAILURES, agrees_with_graph, evaluate_each
-from pymc_sparsevb.reading.evaluate import evaluate
-from pymc_sparsevb.reading.graph import is_random
+from pymc_sparsevb.graph.draw_by_draw import BATCHING_FAILURES, agrees_with_graph, evaluate_each
+from pymc_sparsevb.graph.evaluate import evaluate
+from pymc_sparsevb.graph.program import Program, compile_program
+from pymc_sparsevb.graph.variables import is_random
+from pymc_sparsevb.possibilistic.contours.parametric import Chart
+from pymc_sparsevb.possibilistic.optimise.level_sets import Quantity
+from pymc_sparsevb.possibilistic.optimise.maximum import Estimate
+from pymc_sparsevb.possibilistic.optimise.rays import value_at
 from pymc_sparsevb.reading.parametric.structure import Parameter, Structure
-from pymc_sparsevb.reading.program import Program, compile_program
 
 CHUNK_ENTRIES = 500_000
 CHECKED_POINTS = 3
@@ -40,14 +40,14 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Space:
+class ParameterSpace:
     structure: Structure
     axis_labels: dict[str, list[tuple | None]]
     _graphs: dict[str, Variable] = field(default_factory=dict)
     _programs: dict[object, Program] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, model: pm.Model, structure: Structure) -> "Space":
+    def of(cls, model: pm.Model, structure: Structure) -> "ParameterSpace":
         dims = {name: model.named_vars_to_dims.get(name) or () for name in structure.named}
         return cls(structure, {name: [model.coords.get(d) for d in dims[name]] for name in dims})
 

@@ -15,17 +15,15 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_sparsevb.arrays import Array, Flags, Floats
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
-from pymc_sparsevb.reading.evaluate import evaluate
-from pymc_sparsevb.reading.graph import (
-    check_likelihood,
+from pymc_sparsevb.graph.evaluate import evaluate
+from pymc_sparsevb.graph.variables import (
     distribution_name,
     has_dims,
     lower_dims,
-    missing_names,
-    observed_variables,
     random_output,
     substitute,
 )
+from pymc_sparsevb.reading.model_graph import check_likelihood, missing_names, observed_variables
 from pymc_sparsevb.reading.support import transform_onto_support
 
 UNBOUNDED_PRIORS = (pm.Flat, pm.Normal, pm.Laplace, pm.Cauchy, pm.StudentT, pm.MvNormal)
@@ -50,7 +48,7 @@ class Parameter:
 
 
 @dataclass(frozen=True, eq=False)
-class Response:
+class Observed:
     name: str
     variable: Variable
     observations: Array
@@ -59,7 +57,7 @@ class Response:
 @dataclass(frozen=True)
 class Structure:
     parameters: list[Parameter]
-    responses: list[Response]
+    responses: list[Observed]
     named: dict[str, Variable]  # the free variables and Deterministics
 
     @property
@@ -117,7 +115,7 @@ def read_structure(model: pm.Model) -> Structure:
     outputs = lower_dims([*named, *observed, *data])
     lowered = dict(zip([*named, *observed], outputs, strict=False))
     responses = [
-        Response(variable.name, lowered[variable], _checked(variable, values))
+        Observed(variable.name, lowered[variable], _checked(variable, values))
         for variable, values in zip(observed, evaluate(outputs[-len(data) :], {}), strict=True)
     ]
     free = [variable for variable in model.free_RVs if variable.name not in missing_names(model)]

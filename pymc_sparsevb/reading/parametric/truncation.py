@@ -18,8 +18,8 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomGeneratorType
 
 from pymc_sparsevb.arrays import Array, Floats
-from pymc_sparsevb.reading.evaluate import evaluate
-from pymc_sparsevb.reading.graph import substitute
+from pymc_sparsevb.graph.evaluate import evaluate
+from pymc_sparsevb.graph.variables import substitute
 
 REDRAWS = 12  # before the rest are found by inversion
 MOST_DOUBLINGS, HALVINGS = 200, 50

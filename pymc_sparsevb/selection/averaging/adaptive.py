@@ -9,12 +9,12 @@ import numpy as np
 from scipy.special import chdtrc, fdtrc, softmax
 
 from pymc_sparsevb.arrays import Flags, Floats
+from pymc_sparsevb.runtime.progress import Report
 from pymc_sparsevb.selection.averaging import scoring
 from pymc_sparsevb.selection.averaging.evidence import KNOWN_NOISE
 from pymc_sparsevb.selection.averaging.scoring import Average
-from pymc_sparsevb.selection.averaging.space import Space
+from pymc_sparsevb.selection.averaging.space import ModelSpace
 from pymc_sparsevb.selection.averaging.tree import Tree
-from pymc_sparsevb.selection.problem import Report
 
 LEAST_CHANCE = 0.025
 STABLE = LEAST_CHANCE**2  # a mean squared change in the chances
@@ -22,7 +22,7 @@ MOST_ROUNDS = 100
 
 
 def sample_adaptively(
-    space: Space,
+    space: ModelSpace,
     chances: Floats,
     n_models: int,
     every: int,
@@ -58,7 +58,7 @@ def sample_adaptively(
 
 
 def sample_hybrid(
-    space: Space,
+    space: ModelSpace,
     chances: Floats,
     n_models: int,
     every: int,
@@ -78,29 +78,29 @@ def sample_hybrid(
     return replace(found, rounds=rounds, finished=not moving)
 
 
-def calibrated_p_values(space: Space) -> Floats:
+def calibrated_p_values(space: ModelSpace) -> Floats:
     """1 / (1 - e p log p) for p < 1/e, else 1/2, from dropping each unit from the full model."""
     units = len(space.log_odds)
     scores = scoring.score(space, ~np.eye(units + 1, units, dtype=bool))
-    if scores[-1, 0] == -np.inf or scores[-1, 2] >= space.evidence.degrees:
+    if scores[-1, 0] == -np.inf or scores[-1, 2] >= space.formula.degrees:
         raise ValueError(
             'start="p-values" needs the full model, and its columns are dependent or too many for '
             'the rows. Use start="mcmc" or "uniform".'
         )
     losses, sizes = np.maximum(scores[-1, 1] - scores[:-1, 1], 0), np.diff(space.starts)
-    if space.evidence.kind == KNOWN_NOISE:
+    if space.formula.kind == KNOWN_NOISE:
         p = chdtrc(sizes, losses)
     else:
-        spare = space.evidence.degrees - scores[-1, 2]
+        spare = space.formula.degrees - scores[-1, 2]
         p = fdtrc(
-            sizes, spare, losses / sizes * spare / max(space.evidence.total - scores[-1, 1], 1e-300)
+            sizes, spare, losses / sizes * spare / max(space.formula.total - scores[-1, 1], 1e-300)
         )
     p = np.clip(p, 1e-300, 1 / np.e)
     return _clip(1 / (1 - np.e * p * np.log(p)))
 
 
 def _draw(
-    space: Space, chances: Floats, count: int, rng: np.random.Generator
+    space: ModelSpace, chances: Floats, count: int, rng: np.random.Generator
 ) -> tuple[Flags, Floats]:
     models = Tree(chances, space.most_units, count).draw(count, rng)
     return models, scoring.log_weights(space, models)

@@ -5,17 +5,17 @@ that this makes among them is applied to the whole average: as a ratio to each c
 variance, and as a shift to its mean. The draws are resampled from the same weighted draws.
 """
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
-from pymc_sparsevb.selection.averaging.fitting import new_bench
+from pymc_sparsevb.runtime.progress import Report, silent
+from pymc_sparsevb.runtime.workers import Mapper
 from pymc_sparsevb.selection.averaging.importance import Weighed, weigh_models
+from pymc_sparsevb.selection.averaging.refit import new_model_fit
 from pymc_sparsevb.selection.averaging.scoring import Average, distinct
-from pymc_sparsevb.selection.averaging.space import Space, empty_sums
-from pymc_sparsevb.selection.problem import Report
+from pymc_sparsevb.selection.averaging.space import ModelSpace, empty_sums
 
 LEAST_SAMPLE = 2000  # of models from the search, which stand for those that aren't among the best
 LEAST_DRAWS, DRAWS_PER_RESULT = 16, 4  # in any model, and for each draw that is kept
@@ -46,12 +46,12 @@ class _Pass:
 
 
 def correct_average(
-    space: Space,
+    space: ModelSpace,
     average: Average,
     n_draws: int,
     in_order: bool,
     rng: np.random.Generator,
-    mapper: Callable[..., Iterable],
+    mapper: Mapper,
     report: Report,
 ) -> Average:
     """`in_order` says that the sampled models are from Markov chains, whose order must be kept."""
@@ -102,10 +102,10 @@ def correct_average(
     )
 
 
-def correct_one(space: Space, model: Flags, n_draws: int, rng: np.random.Generator) -> Average:
+def correct_one(space: ModelSpace, model: Flags, n_draws: int, rng: np.random.Generator) -> Average:
     """The exact posterior within one model. Its `log_mass` is the correction to its evidence."""
     counts = np.array([max(SINGLE_DRAWS, 2 * DRAWS_PER_RESULT * n_draws)])
-    found = _weigh(space, model[None], np.ones(1), counts, rng, map, lambda *_: None)
+    found = _weigh(space, model[None], np.ones(1), counts, rng, map, silent)
     chosen, (ratio,) = (
         rng.permutation(_resample(found.draw_weights, n_draws, rng)),
         found.weighed.ratios,
@@ -122,12 +122,12 @@ def correct_one(space: Space, model: Flags, n_draws: int, rng: np.random.Generat
 
 
 def _weigh(
-    space: Space,
+    space: ModelSpace,
     models: Flags,
     weights: Floats,
     counts: Floats,
     rng: np.random.Generator,
-    mapper: Callable[..., Iterable],
+    mapper: Mapper,
     report: Report,
 ) -> _Pass:
     even = 2 * np.ceil(np.maximum(counts, LEAST_DRAWS) / 2).astype(np.intp)
@@ -143,7 +143,7 @@ def _weigh(
             effects=np.empty(entries[some].sum()),
         )
         weigh_models(
-            space, new_bench(space), models[some], weights[some], even[some], out, generator
+            space, new_model_fit(space), models[some], weights[some], even[some], out, generator
         )
         return out
 
@@ -161,7 +161,7 @@ def _weigh(
     return _Pass(models, even, weighed, weights * weighed.ratios / (weights @ weighed.ratios))
 
 
-def _sizes(space: Space, models: Flags) -> Indices:
+def _sizes(space: ModelSpace, models: Flags) -> Indices:
     return space.starts[0] + models @ np.diff(space.starts)
 
 
@@ -189,7 +189,7 @@ def _transfer(whole: Floats, before: Floats, after: Floats) -> Floats:
     return np.column_stack([table, whole[:, -1] / whole[0, -1]])
 
 
-def _error_table(space: Space, sums: Floats, of_units: Floats, in_sds: float) -> Floats:
+def _error_table(space: ModelSpace, sums: Floats, of_units: Floats, in_sds: float) -> Floats:
     """Errors laid out as the sums are."""
     table = np.zeros_like(sums)
     table[0, space.starts[0] : space.starts[-1]] = np.repeat(of_units, np.diff(space.starts))
@@ -222,7 +222,7 @@ def _times(found: _Pass, sequence: Indices, in_order: bool, rng: np.random.Gener
     return np.where(visits[owners] > 0, of_visit, times)
 
 
-def _effects(space: Space, found: _Pass, chosen: Indices) -> Floats:
+def _effects(space: ModelSpace, found: _Pass, chosen: Indices) -> Floats:
     """The chosen draws, with an entry for each of the space's columns."""
     owners, sizes = found.owners, _sizes(space, found.models)
     starts, lengths = sizes[owners].cumsum() - sizes[owners], sizes[owners[chosen]]

@@ -1,7 +1,7 @@
 """Every model, in blocks, so that memory stays flat."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations, islice
 
@@ -9,17 +9,18 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.compiled import inlined, kernel
+from pymc_sparsevb.runtime.progress import Report
+from pymc_sparsevb.runtime.workers import Mapper
 from pymc_sparsevb.selection.averaging import scoring
-from pymc_sparsevb.selection.averaging.evidence import judge
+from pymc_sparsevb.selection.averaging.evidence import evaluate_evidence
 from pymc_sparsevb.selection.averaging.scoring import Average
 from pymc_sparsevb.selection.averaging.space import (
     DEPENDENT,
-    Space,
+    ModelSpace,
     count_models,
     empty_sums,
     tally,
 )
-from pymc_sparsevb.selection.problem import Report
 
 BLOCK_UNITS, LISTED_AT_ONCE = 16, 4096
 NEGLIGIBLE = 45.0  # in log weight, below the block's best so far
@@ -35,7 +36,7 @@ class Block:
     models: Callable[[Indices], Flags]
 
 
-def can_sweep(space: Space) -> bool:
+def can_sweep(space: ModelSpace) -> bool:
     """Whether the depth-first walk applies, and beats listing the models that are small enough."""
     units, is_linear = len(space.log_odds), not len(space.rows.counts)
     if not is_linear or space.reference.columns.size or len(space.costs) > MOST_SWEPT_COLUMNS:
@@ -44,10 +45,10 @@ def can_sweep(space: Space) -> bool:
 
 
 def enumerate_models(
-    space: Space,
+    space: ModelSpace,
     n_draws: int,
     rng: np.random.Generator,
-    mapper: Callable[..., Iterable],
+    mapper: Mapper,
     report: Report,
 ) -> Average:
     units, total = len(space.log_odds), int(count_models(space, np.inf))
@@ -84,13 +85,13 @@ def enumerate_models(
     )
 
 
-def _in_waves(mapper: Callable[..., Iterable], work: Callable, tasks: Iterator) -> Iterator[Block]:
+def _in_waves(mapper: Mapper, work: Callable, tasks: Iterator) -> Iterator[Block]:
     """A pool would otherwise start every task, and hold all the results."""
     while wave := list(islice(tasks, 8)):
         yield from mapper(work, wave)
 
 
-def _listed(space: Space, mapper: Callable[..., Iterable]) -> Iterator[Block]:
+def _listed(space: ModelSpace, mapper: Mapper) -> Iterator[Block]:
     units = len(space.log_odds)
 
     def batches() -> Iterator[Flags]:
@@ -109,7 +110,7 @@ def _listed(space: Space, mapper: Callable[..., Iterable]) -> Iterator[Block]:
     return _in_waves(mapper, work, batches())
 
 
-def _swept(space: Space, mapper: Callable[..., Iterable]) -> Iterator[Block]:
+def _swept(space: ModelSpace, mapper: Mapper) -> Iterator[Block]:
     design, units, terms = space.design, len(space.log_odds), len(space.functionals)
     inner, size = min(units, BLOCK_UNITS), len(space.costs)
     # Rows: the columns, then the functionals. Columns: the columns, then the response.
@@ -142,7 +143,7 @@ def _swept(space: Space, mapper: Callable[..., Iterable]) -> Iterator[Block]:
 
 @kernel
 def _sweep(
-    space: Space,
+    space: ModelSpace,
     first: int,
     tables: Floats,
     ledgers: Floats,
@@ -193,9 +194,9 @@ def _sweep(
             continue
 
         level = levels[depth]
-        verdict = judge(space.evidence, level, ledgers[level, 0])
+        evidence = evaluate_evidence(space.formula, level, ledgers[level, 0])
         log = logs[place] = (
-            verdict.log_evidence + ledgers[level, 1] + space.pool_prior[pooled[depth]]
+            evidence.log_evidence + ledgers[level, 1] + space.pool_prior[pooled[depth]]
         )
         place += 1
         if log > level_of_best:
@@ -210,14 +211,14 @@ def _sweep(
             weight = math.exp(log - level_of_best)
             for position in range(terms + level):
                 row = followed[position]
-                tally(sums, row, weight, verdict, tables[level, row, size], variances[level, row])
+                tally(sums, row, weight, evidence, tables[level, row, size], variances[level, row])
             sums[0, -1] += weight
-            sums[1, -1] += weight * verdict.noise
+            sums[1, -1] += weight * evidence.noise
 
 
 @inlined
 def _add_unit(
-    space: Space,
+    space: ModelSpace,
     unit: int,
     level: int,
     tables: Floats,
@@ -251,7 +252,7 @@ def _add_unit(
         cost = space.costs[column] + (
             space.log_odds[unit] if column == start and unit >= 0 else 0.0
         )
-        cost -= space.evidence.volume * math.log(pivot) if space.evidence.volume else 0.0
+        cost -= space.formula.volume * math.log(pivot) if space.formula.volume else 0.0
         ledgers[level + 1, 0] = ledgers[level, 0] + score * score / pivot - space.squares[column]
         ledgers[level + 1, 1] = ledgers[level, 1] + cost
         level += 1

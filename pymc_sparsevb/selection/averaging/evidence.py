@@ -26,7 +26,7 @@ KNOTS_PER_UNIT = 40
 PERFECT_BONUS, PERFECT_STEP = 1e7, 60.0
 
 
-class Evidence(NamedTuple):
+class EvidenceFormula(NamedTuple):
     kind: int
     shape: float
     total: float  # the sum of squares that the empty model leaves, with the noise prior's part
@@ -38,7 +38,7 @@ class Evidence(NamedTuple):
     table: Floats  # by k and log(1 + shape z): the log integral, E u and E u^2; NaN until needed
 
 
-class Verdict(NamedTuple):
+class Evidence(NamedTuple):
     """Given the model, an effect is u b + sqrt(u) sigma (its least-squares error)."""
 
     log_evidence: float
@@ -54,39 +54,39 @@ def empty_table(shape: float, most: int) -> Floats:
 
 
 @inlined
-def judge(evidence: Evidence, size: int, explained: float) -> Verdict:
-    if evidence.kind == KNOWN_NOISE:
-        return Verdict(explained / 2, 1.0, 1.0, 1.0, 1.0)
-    share = max(1 - explained / evidence.total, evidence.perfect, LEAST_SHARE)
-    spare, z = evidence.degrees - size, -math.log(share)
-    log_evidence, shrinkage, square = evidence.shape * z, 1.0, 1.0
-    if evidence.kind == EMPIRICAL:
+def evaluate_evidence(formula: EvidenceFormula, size: int, explained: float) -> Evidence:
+    if formula.kind == KNOWN_NOISE:
+        return Evidence(explained / 2, 1.0, 1.0, 1.0, 1.0)
+    share = max(1 - explained / formula.total, formula.perfect, LEAST_SHARE)
+    spare, z = formula.degrees - size, -math.log(share)
+    log_evidence, shrinkage, square = formula.shape * z, 1.0, 1.0
+    if formula.kind == EMPIRICAL:
         g = max((1 / share - 1) * spare / max(size, 1) - 1, 0.0)
         shrinkage, square = g / (1 + g), (g / (1 + g)) ** 2
         log_evidence = (
-            evidence.shape * (math.log1p(g) - math.log1p(g * share)) - size * math.log1p(g) / 2
+            formula.shape * (math.log1p(g) - math.log1p(g * share)) - size * math.log1p(g) / 2
         )
-    elif evidence.kind == MIXTURE:
-        log_evidence, shrinkage, square = _look_up(evidence, size, z)
-    if share == evidence.perfect and spare >= CONVINCING:
+    elif formula.kind == MIXTURE:
+        log_evidence, shrinkage, square = _look_up(formula, size, z)
+    if share == formula.perfect and spare >= CONVINCING:
         log_evidence = PERFECT_BONUS - PERFECT_STEP * size
-    if evidence.kind == CRITERION:
-        noise = evidence.total * share / max(spare, 1)
-        return Verdict(log_evidence, 1.0, 1.0, noise, noise)
+    if formula.kind == CRITERION:
+        noise = formula.total * share / max(spare, 1)
+        return Evidence(log_evidence, 1.0, 1.0, noise, noise)
     # With too few rows the noise has no finite mean, and the clip only keeps the sums usable.
-    unit = evidence.total / max(2 * evidence.shape - 2, 1e-9)
+    unit = formula.total / max(2 * formula.shape - 2, 1e-9)
     noise = unit * max(1 - shrinkage + shrinkage * share, 0.0)
-    return Verdict(
+    return Evidence(
         log_evidence, shrinkage, square, noise, unit * max(shrinkage - square + square * share, 0.0)
     )
 
 
 @inlined
-def _look_up(evidence: Evidence, size: int, z: float) -> tuple[float, float, float]:
+def _look_up(formula: EvidenceFormula, size: int, z: float) -> tuple[float, float, float]:
     """Cubic interpolation through the four nearest knots."""
-    position = math.log1p(evidence.shape * z) * KNOTS_PER_UNIT
+    position = math.log1p(formula.shape * z) * KNOTS_PER_UNIT
     first = max(int(position) - 1, 0)
-    s, table = position - first, evidence.table[size]
+    s, table = position - first, formula.table[size]
     weights = (
         -(s - 1) * (s - 2) * (s - 3) / 6,
         s * (s - 2) * (s - 3) / 2,
@@ -96,23 +96,23 @@ def _look_up(evidence: Evidence, size: int, z: float) -> tuple[float, float, flo
     value = shrinkage = square = 0.0
     for k in range(4):
         if math.isnan(table[first + k, 0]):
-            _integrate(evidence, size, first + k)
+            _integrate(formula, size, first + k)
         value += weights[k] * table[first + k, 0]
         shrinkage += weights[k] * table[first + k, 1]
         square += weights[k] * table[first + k, 2]
-    return value + (evidence.shape - size / 2) * z, shrinkage, square
+    return value + (formula.shape - size / 2) * z, shrinkage, square
 
 
 @helper
-def _integrate(evidence: Evidence, size: int, knot: int) -> None:
+def _integrate(formula: EvidenceFormula, size: int, knot: int) -> None:
     """Fill a knot. Its value leaves out the part that is linear in z, which is most of it."""
-    z = math.expm1(knot / KNOTS_PER_UNIT) / evidence.shape
+    z = math.expm1(knot / KNOTS_PER_UNIT) / formula.shape
     share, top, mass, first, second = math.exp(-z), -np.inf, 0.0, 0.0, 0.0
-    for node in range(len(evidence.log_g)):
-        g = math.exp(evidence.log_g[node])
-        height = evidence.log_weights[node] + (evidence.shape - size / 2) * math.log1p(g)
-        height -= evidence.shape * math.log1p(g * share)
-        if height < top - 25 and g * share > 1 + 2 * evidence.shape:
+    for node in range(len(formula.log_g)):
+        g = math.exp(formula.log_g[node])
+        height = formula.log_weights[node] + (formula.shape - size / 2) * math.log1p(g)
+        height -= formula.shape * math.log1p(g * share)
+        if height < top - 25 and g * share > 1 + 2 * formula.shape:
             break
         fade, weight = (
             (math.exp(top - height), 1.0) if height > top else (1.0, math.exp(height - top))
@@ -124,5 +124,5 @@ def _integrate(evidence: Evidence, size: int, knot: int) -> None:
             second * fade + weight * u * u,
         )
     # Another thread takes the knot as filled once its first entry is, so that goes last.
-    evidence.table[size, knot, 2], evidence.table[size, knot, 1] = second / mass, first / mass
-    evidence.table[size, knot, 0] = top + math.log(mass) - (evidence.shape - size / 2) * z
+    formula.table[size, knot, 2], formula.table[size, knot, 1] = second / mass, first / mass
+    formula.table[size, knot, 0] = top + math.log(mass) - (formula.shape - size / 2) * z

@@ -19,9 +19,10 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.compiled import allocating, helper, kernel
-from pymc_sparsevb.selection.averaging.fitting import Bench, add_moments, fit
-from pymc_sparsevb.selection.averaging.space import Space
-from pymc_sparsevb.selection.members import add_members, log_likelihood
+from pymc_sparsevb.families.tables import log_likelihood
+from pymc_sparsevb.selection.averaging.refit import ModelFit, add_moments, fit
+from pymc_sparsevb.selection.averaging.space import ModelSpace
+from pymc_sparsevb.selection.linear.updates import add_members
 
 PILOT_DRAWS = 16
 SPARE_DEGREES = 4  # the t has this many degrees of freedom more than it has dimensions
@@ -55,8 +56,8 @@ class _Proposal(NamedTuple):
 
 @kernel
 def weigh_models(
-    space: Space,
-    bench: Bench,
+    space: ModelSpace,
+    fitted: ModelFit,
     models: Flags,
     weights: Floats,
     counts: Indices,
@@ -64,26 +65,26 @@ def weigh_models(
     rng: np.random.Generator,
 ) -> None:
     """Make an even number of draws, `counts`, in each model. `weights` are Laplace's."""
-    members, draw, entry = bench.members, 0, 0
+    members, draw, entry = fitted.members, 0, 0
     for row in range(len(models)):
-        verdict, _ = fit(space, bench, models[row], False)
-        add_moments(space, bench, verdict, weights[row], out.laplace_sums)
+        evidence, _ = fit(space, fitted, models[row], False)
+        add_moments(space, fitted, evidence, weights[row], out.laplace_sums)
         size, count = members.size[0], counts[row]
         proposal = _Proposal(np.empty(size), np.empty((size, size)), np.zeros(1))
         for a in range(size):
             proposal.centre[a] = members.effects[a] = members.mean[a]
             for b in range(size):
                 proposal.root[a, b] = members.root[a, b]
-        peak = _log_posterior(space, bench)
+        peak = _log_posterior(space, fitted)
 
-        _, _, exact, gaussian = _draw(space, bench, proposal, peak, PILOT_DRAWS, rng)
+        _, _, exact, gaussian = _draw(space, fitted, proposal, peak, PILOT_DRAWS, rng)
         misfit, step_draws = 0.0, STEP_DRAWS + STEP_DRAWS_EACH * size
         for k in range(PILOT_DRAWS):
             misfit += min((exact[k] - gaussian[k]) ** 2, 1e6) / PILOT_DRAWS
         if misfit > (FAIR_FIT if count > 2 * step_draws else POOR_FIT) ** 2:
-            _adapt(space, bench, proposal, peak, step_draws, rng)
+            _adapt(space, fitted, proposal, peak, step_draws, rng)
 
-        _, effects, exact, gaussian = _draw(space, bench, proposal, peak, count, rng)
+        _, effects, exact, gaussian = _draw(space, fitted, proposal, peak, count, rng)
         ratio = math.exp(_normalise(exact, 1.0, exact) - _normalise(gaussian, 1.0, gaussian))
         out.ratios[row], out.variances[row] = ratio, 0.0
         for k in range(count):
@@ -94,17 +95,17 @@ def weigh_models(
                 out.effects[entry + k * size + a] = effects[k, a]
         draw, entry = draw + count, entry + count * size
         _add_exact_moments(
-            space, bench, proposal, effects, exact, gaussian, weights[row] * ratio, out.exact_sums
+            space, fitted, proposal, effects, exact, gaussian, weights[row] * ratio, out.exact_sums
         )
 
 
 @helper
-def _log_posterior(space: Space, bench: Bench) -> float:
+def _log_posterior(space: ModelSpace, fitted: ModelFit) -> float:
     """At the members' effects, up to a constant. Rows beyond the data's hold Gaussian priors."""
-    members, design, n_data = bench.members, bench.design, len(space.rows.counts)
-    predictor, total = bench.row_work[0, : len(design.weights)], 0.0
+    members, design, n_data = fitted.members, fitted.design, len(space.rows.counts)
+    predictor, total = fitted.row_work[0, : len(design.weights)], 0.0
     for i in range(len(predictor)):
-        predictor[i] = bench.base[i]
+        predictor[i] = fitted.base[i]
     add_members(design.columns, members, predictor)
     for position in range(members.size[0]):
         j, effect = members.indices[position], members.effects[position]
@@ -116,8 +117,8 @@ def _log_posterior(space: Space, bench: Bench) -> float:
 
 @allocating
 def _draw(
-    space: Space,
-    bench: Bench,
+    space: ModelSpace,
+    fitted: ModelFit,
     proposal: _Proposal,
     peak: float,
     count: int,
@@ -137,9 +138,9 @@ def _draw(
             effect = proposal.centre[a]
             for b in range(size):
                 effect += proposal.root[a, b] * scores[k, b]
-            effects[k, a] = bench.members.effects[a] = effect
+            effects[k, a] = fitted.members.effects[a] = effect
         log_t = -(degrees + size) / 2 * math.log1p(square / degrees)
-        height = _log_posterior(space, bench) - peak
+        height = _log_posterior(space, fitted) - peak
         exact[k] = (height if height > -1e100 else -1e100) + proposal.log_volume[0] - log_t
         gaussian[k] = -square / 2 - log_t
     return scores, effects, exact, gaussian
@@ -161,8 +162,8 @@ def _normalise(logs: Floats, power: float, shares: Floats) -> float:
 
 @allocating
 def _adapt(
-    space: Space,
-    bench: Bench,
+    space: ModelSpace,
+    fitted: ModelFit,
     proposal: _Proposal,
     peak: float,
     count: int,
@@ -172,7 +173,7 @@ def _adapt(
     size, shares, settled = len(proposal.centre), np.empty(count), 0
     mean, factor = np.empty(size), np.empty((size, size))
     for _ in range(MOST_STEPS):
-        scores, _, logs, _ = _draw(space, bench, proposal, peak, count, rng)
+        scores, _, logs, _ = _draw(space, fitted, proposal, peak, count, rng)
         power, effective = 2.0, 0.0
         while effective < STEP_SHARE * count:
             power /= 2 if power > 1e-3 else 16
@@ -211,8 +212,8 @@ def _adapt(
 
 @allocating
 def _add_exact_moments(
-    space: Space,
-    bench: Bench,
+    space: ModelSpace,
+    fitted: ModelFit,
     proposal: _Proposal,
     effects: Floats,
     exact: Floats,
@@ -221,7 +222,7 @@ def _add_exact_moments(
     sums: Floats,
 ) -> None:
     """As `add_moments`, for each member and then each term outside the mask."""
-    indices, size = bench.members.indices, len(proposal.centre)
+    indices, size = fitted.members.indices, len(proposal.centre)
     loadings, gaps = np.empty(size), np.empty(len(exact))
     for term in range(size + len(space.functionals)):
         for a in range(size):

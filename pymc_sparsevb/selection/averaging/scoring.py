@@ -7,8 +7,8 @@ from scipy.special import logsumexp, softmax
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.errors import UnsupportedModelError
-from pymc_sparsevb.selection.averaging.fitting import fit_models, new_bench
-from pymc_sparsevb.selection.averaging.space import Space, empty_sums, log_priors
+from pymc_sparsevb.selection.averaging.refit import fit_models, new_model_fit
+from pymc_sparsevb.selection.averaging.space import ModelSpace, empty_sums, log_priors
 
 KEPT_MODELS = 1000
 NO_WEIGHTS, NO_NOISE, NO_EFFECTS = np.empty(0), np.empty((0, 0)), np.empty((0, 0, 0))
@@ -34,23 +34,25 @@ class Average:
     log_corrections: Floats | None = None
 
 
-def score(space: Space, models: Flags) -> Floats:
+def score(space: ModelSpace, models: Flags) -> Floats:
     """Each model's log evidence, explained squares and size."""
     scores = np.empty((len(models), 3))
-    fit_models(space, new_bench(space), models, NO_WEIGHTS, NO_NOISE, NO_NOISE, scores, NO_EFFECTS)
+    fit_models(
+        space, new_model_fit(space), models, NO_WEIGHTS, NO_NOISE, NO_NOISE, scores, NO_EFFECTS
+    )
     return scores
 
 
-def log_weights(space: Space, models: Flags) -> Floats:
+def log_weights(space: ModelSpace, models: Flags) -> Floats:
     return score(space, models)[:, 0] + log_priors(space, models)
 
 
-def moments(space: Space, models: Flags, weights: Floats) -> Floats:
+def moments(space: ModelSpace, models: Flags, weights: Floats) -> Floats:
     sums, matters = empty_sums(space), weights > 1e-18 * weights.max()
     scores = np.empty((matters.sum(), 3))
     fit_models(
         space,
-        new_bench(space),
+        new_model_fit(space),
         models[matters],
         weights[matters],
         sums,
@@ -61,16 +63,16 @@ def moments(space: Space, models: Flags, weights: Floats) -> Floats:
     return sums
 
 
-def estimates(space: Space, models: Flags, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def estimates(space: ModelSpace, models: Flags, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Each model's scores, and for all columns its estimate and a draw of that estimate's error."""
     noise = rng.standard_normal((len(models), space.n_base + space.most_columns + 1))
     scores, effects = np.empty((len(models), 3)), np.zeros((2, len(models), len(space.costs)))
-    fit_models(space, new_bench(space), models, NO_WEIGHTS, NO_NOISE, noise, scores, effects)
+    fit_models(space, new_model_fit(space), models, NO_WEIGHTS, NO_NOISE, noise, scores, effects)
     return scores, effects
 
 
 def renormalise(
-    space: Space, models: Flags, logs: Floats, n_draws: int, rng: np.random.Generator
+    space: ModelSpace, models: Flags, logs: Floats, n_draws: int, rng: np.random.Generator
 ) -> Average:
     """Average over these distinct models as if there were no others."""
     require_some(logs.max())

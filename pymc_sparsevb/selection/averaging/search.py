@@ -1,17 +1,18 @@
 """Choose among the ways to search the models, and run one."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats
+from pymc_sparsevb.runtime.progress import Report
+from pymc_sparsevb.runtime.workers import Mapper
 from pymc_sparsevb.selection.averaging import adaptive
 from pymc_sparsevb.selection.averaging.enumeration import can_sweep, enumerate_models
+from pymc_sparsevb.selection.averaging.mc3 import walk
 from pymc_sparsevb.selection.averaging.scoring import Average
-from pymc_sparsevb.selection.averaging.space import Space, count_models
-from pymc_sparsevb.selection.averaging.walk import walk
-from pymc_sparsevb.selection.problem import Report
+from pymc_sparsevb.selection.averaging.space import ModelSpace, count_models
 
 # In nanoseconds: what "auto" will spend on enumerating, and the most that is allowed.
 BRIEF, LONGEST = 1.2e9, 3.6e12
@@ -20,7 +21,7 @@ MOST_NODES = 100_000_000
 
 
 @dataclass(frozen=True)
-class Plan:
+class SearchPlan:
     method: str
     n_models: int | None
     start: str | Floats | None  # a chance for each unit
@@ -30,11 +31,11 @@ class Plan:
 
 
 def search(
-    space: Space,
-    plan: Plan,
+    space: ModelSpace,
+    plan: SearchPlan,
     n_draws: int,
     rng: np.random.Generator,
-    mapper: Callable[..., Iterable],
+    mapper: Mapper,
     report: Report,
 ) -> tuple[Average, str]:
     """The average, and the name of the search that gave it."""
@@ -63,7 +64,7 @@ def search(
     return replace(average, mass_found=1.0 if is_all else np.nan), plan.method
 
 
-def _nanoseconds(space: Space) -> float:
+def _nanoseconds(space: ModelSpace) -> float:
     """Roughly, for one model of an enumeration."""
     if can_sweep(space):
         return 70.0
@@ -73,10 +74,10 @@ def _nanoseconds(space: Space) -> float:
 
 
 def _start(
-    space: Space,
-    plan: Plan,
+    space: ModelSpace,
+    plan: SearchPlan,
     rng: np.random.Generator,
-    mapper: Callable[..., Iterable],
+    mapper: Mapper,
     report: Report,
 ) -> Floats:
     units, start = len(space.log_odds), plan.start

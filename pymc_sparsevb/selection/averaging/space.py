@@ -13,15 +13,16 @@ from scipy.special import betaln, logsumexp
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.compiled import macro
-from pymc_sparsevb.families.likelihood import Rows
-from pymc_sparsevb.selection.averaging.evidence import Evidence, Verdict
+from pymc_sparsevb.families.tables import Rows
+from pymc_sparsevb.reading.regression.design import Design
+from pymc_sparsevb.selection.averaging.evidence import Evidence, EvidenceFormula
 
 DEPENDENT = 1e-10  # the share of a column that the others must leave unexplained
 # On columns of length 1. It keeps Newton's steps finite under separation, and changes nothing else.
 FAINT_PRECISION = 1e-12
 
 
-class Design(NamedTuple):
+class SiteDesign(NamedTuple):
     """As `members.Sited`."""
 
     columns: Floats
@@ -37,17 +38,17 @@ class Design(NamedTuple):
         return cls(columns, weights, response.copy(), np.vecdot(columns, columns), precision, pull)
 
 
-class Space(NamedTuple):
+class ModelSpace(NamedTuple):
     """A model is a row of flags, one for each unit: an indicator that may be 0 or 1.
 
     Unit u has the columns from starts[u] to starts[u + 1]. Those before starts[0] are always in,
     and the first `n_base` of them don't count towards a model's size.
     """
 
-    design: Design
+    design: SiteDesign
     # Its determinant is the prior's, or it only tells which columns are dependent. It may be empty.
-    reference: Design
-    evidence: Evidence
+    reference: SiteDesign
+    formula: EvidenceFormula
     rows: Rows  # empty for a Gaussian response, which needs no iteration
     offset: Floats
     n_base: int
@@ -63,7 +64,7 @@ class Space(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Frame:
+class BackTransform:
     """The way back to the problem's columns. `rest` is the unmasked terms in the empty model."""
 
     order: Indices  # of the space's columns after the base, and then of the functionals
@@ -74,7 +75,7 @@ class Frame:
     log_g: float  # at the scales' reference values, under a g-prior
 
 
-def count_models(space: Space, limit: float) -> float:
+def count_models(space: ModelSpace, limit: float) -> float:
     """How many have few enough units, or some number above the limit."""
     total, units = 0, len(space.log_odds)
     for size in range(space.most_units + 1):
@@ -83,26 +84,26 @@ def count_models(space: Space, limit: float) -> float:
     return total
 
 
-def log_priors(space: Space, models: Flags) -> Floats:
+def log_priors(space: ModelSpace, models: Flags) -> Floats:
     return models @ space.log_odds + space.pool_prior[(models & space.pooled).sum(axis=1)]
 
 
 @macro
 def tally(
-    sums: Floats, place: int, weight: float, verdict: Verdict, mean: float, variance: float
+    sums: Floats, place: int, weight: float, evidence: Evidence, mean: float, variance: float
 ) -> None:
     """Add one effect's inclusion and two moments, from its least-squares mean and variance."""
     sums[0, place] += weight
-    sums[1, place] += weight * verdict.shrinkage * mean
-    sums[2, place] += weight * (verdict.square * mean * mean + verdict.slab_noise * variance)
+    sums[1, place] += weight * evidence.shrinkage * mean
+    sums[2, place] += weight * (evidence.square * mean * mean + evidence.slab_noise * variance)
 
 
-def empty_sums(space: Space) -> Floats:
+def empty_sums(space: ModelSpace) -> Floats:
     """For the columns, the functionals and, last, the total weight and that times E sigma^2."""
     return np.zeros((3, len(space.costs) + len(space.functionals) + 1))
 
 
-def prior_inclusion(space: Space) -> Floats:
+def prior_inclusion(space: ModelSpace) -> Floats:
     """Each unit's prior probability, given that no more than `most_units` are in.
 
     The total weight of the models of size k is the coefficient of t^k in the product of

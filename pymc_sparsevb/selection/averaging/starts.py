@@ -10,20 +10,21 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Flags
 from pymc_sparsevb.selection.averaging import scoring
-from pymc_sparsevb.selection.averaging.space import FAINT_PRECISION, Frame, Space
-from pymc_sparsevb.selection.covariance import CollinearError
+from pymc_sparsevb.selection.averaging.space import FAINT_PRECISION, BackTransform, ModelSpace
+from pymc_sparsevb.selection.linear.cholesky import CollinearError
+from pymc_sparsevb.selection.linear.initial_values import prepare
 from pymc_sparsevb.selection.modes.candidates import WIDE_SLAB
 from pymc_sparsevb.selection.modes.search import MOST_MODES, NEGLIGIBLE, climb_everywhere
-from pymc_sparsevb.selection.problem import Position, Problem
-from pymc_sparsevb.selection.start import prepare
+from pymc_sparsevb.selection.problem.posterior import Position
+from pymc_sparsevb.selection.problem.regression import Problem
 
 
 def starting_models(
-    problem: Problem, space: Space, frame: Frame, rng: np.random.Generator
+    problem: Problem, space: ModelSpace, back: BackTransform, rng: np.random.Generator
 ) -> Flags:
     """A row of flags for each mode that may matter, best first. There may be none."""
-    stand_in, coordinates = prepare(_with_independent_slabs(problem, space, frame))
-    first_columns = frame.order[space.starts[:-1] - space.n_base]
+    stand_in, coordinates = prepare(_with_independent_slabs(problem, space, back))
+    first_columns = back.order[space.starts[:-1] - space.n_base]
     try:
         modes = climb_everywhere(stand_in, Position.empty(stand_in, coordinates), rng)
     except CollinearError:
@@ -36,10 +37,10 @@ def starting_models(
     return models[best[logs[best] > logs.max() - NEGLIGIBLE]]
 
 
-def _with_independent_slabs(problem: Problem, space: Space, frame: Frame) -> Problem:
-    masked = frame.order[: len(frame.lengths)]
+def _with_independent_slabs(problem: Problem, space: ModelSpace, back: BackTransform) -> Problem:
+    masked = back.order[: len(back.lengths)]
     has_none = space.design.precision[space.n_base :] <= FAINT_PRECISION
-    columns, lengths = masked[has_none], frame.lengths[has_none]
+    columns, lengths = masked[has_none], back.lengths[has_none]
     mean, variance = problem.slab_mean.copy(), problem.slab_variance.copy()
     mean[columns], variance[columns] = 0.0, WIDE_SLAB**2 * problem.n_rows / lengths**2
     # Every slab is a multiple of the noise, as a conjugate one is already.

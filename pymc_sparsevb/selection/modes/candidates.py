@@ -20,11 +20,12 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices, in_pieces
 from pymc_sparsevb.columns import at_rows, inner_products, pick, squared_norms
-from pymc_sparsevb.selection.covariance import CollinearError, inverse_root
-from pymc_sparsevb.selection.engine import Scan, Sites, scan, sites_at
-from pymc_sparsevb.selection.modes.elimination import LinearModel, peaks
+from pymc_sparsevb.selection.linear.cholesky import CollinearError, inverse_root
+from pymc_sparsevb.selection.linear.sweep import Scan, Sites, scan, sites_at
+from pymc_sparsevb.selection.modes.elimination import LinearModel, path_maxima
 from pymc_sparsevb.selection.modes.near_copies import near_copies
-from pymc_sparsevb.selection.problem import Position, Problem
+from pymc_sparsevb.selection.problem.posterior import Position
+from pymc_sparsevb.selection.problem.regression import Problem
 
 # Blocks: the most columns in a single one, the most in each of several, and the most that several
 # cover. A block costs the cube of its size, and the likeliest columns are covered first.
@@ -141,7 +142,7 @@ def _survivors(here: Scan, inside: Indices, block: Indices, rng: np.random.Gener
     found = [block[:0]]
     for _, model in _views(here, columns, np.arange(len(columns)) >= len(inside), rows):
         with suppress(CollinearError):
-            peak = next(peaks(_lenient(model), np.arange(len(columns))))
+            peak = next(path_maxima(_lenient(model), np.arange(len(columns))))
             found.append(
                 columns[peak.kept[np.argsort(peak.variances * model.precision[peak.kept])]][
                     :MOST_SURVIVORS
@@ -224,11 +225,15 @@ def _gram(here: Scan, columns: Indices, rows: Indices | None) -> Floats:
 
 def _good_models(model: LinearModel) -> Iterator[Indices]:
     everything = np.arange(len(model.units))
-    path = sorted(peaks(model, everything), key=lambda peak: -peak.log_posterior)
+    path = sorted(path_maxima(model, everything), key=lambda peak: -peak.log_posterior)
     yield from (peak.kept for peak in path[:MOST_PEAKS])
-    for peak in islice(peaks(_lenient(model), everything), MOST_LENIENT_PEAKS):
+    for peak in islice(path_maxima(_lenient(model), everything), MOST_LENIENT_PEAKS):
         # A climb among many columns is slow, so there the plain path makes a start on it.
-        yield peak.kept if len(everything) <= FEW_COLUMNS else next(peaks(model, peak.kept)).kept
+        yield (
+            peak.kept
+            if len(everything) <= FEW_COLUMNS
+            else next(path_maxima(model, peak.kept)).kept
+        )
 
     best, full = path[0], model.root(everything)
     inflation = np.vecdot(full, full)[best.kept] / best.variances * (model.units[best.kept] >= 0)
@@ -244,7 +249,7 @@ def _good_models(model: LinearModel) -> Iterator[Indices]:
         column = waiting[0]
         twins = np.abs(partial[column]) > TWIN_CORRELATION * lengths[column] * lengths
         banned = np.isin(model.units, model.units[twins | (everything == column)])
-        rival = next(peaks(model, everything[~banned | (model.units < 0)]))
+        rival = next(path_maxima(model, everything[~banned | (model.units < 0)]))
         # The columns that left with this one are of its set, and would give the same rival.
         waiting = waiting[np.isin(waiting, rival.kept)]
         if has_hope(

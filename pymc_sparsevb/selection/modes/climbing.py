@@ -12,13 +12,14 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from pymc_sparsevb.arrays import Floats, Indices
-from pymc_sparsevb.selection.covariance import log_determinant
-from pymc_sparsevb.selection.engine import Sites
-from pymc_sparsevb.selection.hyperpriors import Scale
+from pymc_sparsevb.selection.linear.cholesky import log_determinant
+from pymc_sparsevb.selection.linear.subset_search import Subset, fit_subset, improve_subset
+from pymc_sparsevb.selection.linear.sweep import Sites
 from pymc_sparsevb.selection.modes.candidates import scan_at
 from pymc_sparsevb.selection.modes.propagation import Propagated, has_walls, propagate
-from pymc_sparsevb.selection.problem import Position, Problem
-from pymc_sparsevb.selection.search import Subset, fit_subset, improve_subset
+from pymc_sparsevb.selection.problem.posterior import Position
+from pymc_sparsevb.selection.problem.regression import Problem
+from pymc_sparsevb.selection.problem.scales import Scale
 
 MOST_SCALE_STEPS, LEAST_SCALE_GAIN = 30, 0.02
 # The climb in a dense posterior gains a little at every step, and leads nowhere new.
@@ -27,7 +28,7 @@ FLIPS_AT_WALLS = 3
 
 
 @dataclass(frozen=True)
-class Summit:
+class FittedModel:
     """A model with its scales at a maximum."""
 
     position: Position
@@ -41,7 +42,7 @@ class Summit:
         return None if self.propagated is None else self.propagated.sites
 
 
-def fit_scales(problem: Problem, start: Position) -> Summit:
+def fit_scales(problem: Problem, start: Position) -> FittedModel:
     """The nearest maximum of the scales within the model of `start`."""
     members = np.flatnonzero(start.included)
     height, subset = _height(problem, members, start.effects, start.coordinates)
@@ -65,10 +66,10 @@ def fit_scales(problem: Problem, start: Position) -> Summit:
         propagated = propagate(now, subset)
         volume = log_determinant(subset.root) - np.log(now.slab_variance[members]).sum()
         log_mass += propagated.log_evidence - (subset.mode.objective + volume / 2)
-    return Summit(position, subset, spreads, log_mass, propagated)
+    return FittedModel(position, subset, spreads, log_mass, propagated)
 
 
-def neighbours(problem: Problem, summit: Summit) -> Iterator[Summit]:
+def neighbours(problem: Problem, summit: FittedModel) -> Iterator[FittedModel]:
     """Models a few flips away that may be better, each with its own scales."""
     position, subset = summit.position, summit.subset
     now = problem.at(position.coordinates, problem.pool_log_odds(position.included))

@@ -20,7 +20,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
-from pymc_sparsevb.selection.covariance import inverse_root, log_determinant
+from pymc_sparsevb.selection.linear.cholesky import inverse_root, log_determinant
 
 # Added to a diagonal, as a share of it, so that exactly dependent columns have a factor.
 JITTER = 1e-12
@@ -49,7 +49,7 @@ class LinearModel:
 
 
 @dataclass(frozen=True)
-class Peak:
+class PathMaximum:
     """A model on the way down from which no removal gains."""
 
     kept: Indices
@@ -57,7 +57,7 @@ class Peak:
     variances: Floats  # of its effects
 
 
-def peaks(model: LinearModel, kept: Indices) -> Iterator[Peak]:
+def path_maxima(model: LinearModel, kept: Indices) -> Iterator[PathMaximum]:
     """The local maxima along the path from the columns `kept` down to those that must stay."""
     is_rising = True
     while True:
@@ -69,7 +69,7 @@ def peaks(model: LinearModel, kept: Indices) -> Iterator[Peak]:
         n_gaining = int((gains > 0).sum())
         if is_rising and not n_gaining:
             evidence = (whitened @ whitened + log_determinant(root)) / 2
-            yield Peak(kept, float(evidence + log_odds[free].sum()), np.vecdot(root, root))
+            yield PathMaximum(kept, float(evidence + log_odds[free].sum()), np.vecdot(root, root))
         if not len(order):
             return
         # With few rows to spare the order is mostly chance, so their number may only grow by half.

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pymc_sparsevb.arrays import Array, Indices, in_pieces
-from pymc_sparsevb.selection.engine import Scan
+from pymc_sparsevb.selection.linear.sweep import Scan
 
 SKETCH_ROWS = 96
 # The correlations in those rows that make a pair worth scoring: among all pairs, and among those

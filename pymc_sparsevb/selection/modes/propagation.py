@@ -14,11 +14,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_sparsevb.arrays import Floats
-from pymc_sparsevb.families.likelihood import Likelihood
-from pymc_sparsevb.selection.covariance import log_determinant
-from pymc_sparsevb.selection.engine import Sites, fit_submodel, make_sites
-from pymc_sparsevb.selection.problem import Problem
-from pymc_sparsevb.selection.search import Subset
+from pymc_sparsevb.families.family import Family
+from pymc_sparsevb.selection.linear.cholesky import log_determinant
+from pymc_sparsevb.selection.linear.subset_search import Subset
+from pymc_sparsevb.selection.linear.sweep import Sites, fit_submodel, make_sites
+from pymc_sparsevb.selection.problem.regression import Problem
 
 # A log-likelihood is close to a parabola over a predictor with the first posterior variance, and
 # far from one with the second.
@@ -98,7 +98,7 @@ def propagate(problem: Problem, subset: Subset) -> Propagated:
 
 
 def _match_moments(
-    likelihood: Likelihood, mean: Floats, variance: Floats, weights: Floats, shifts: Floats
+    likelihood: Family, mean: Floats, variance: Floats, weights: Floats, shifts: Floats
 ) -> Floats:
     """For each row: its term of the log evidence, and its new site's slope, weight and centre.
 

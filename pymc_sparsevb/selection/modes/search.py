@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import softmax
 
 from pymc_sparsevb.arrays import Flags, Floats
-from pymc_sparsevb.selection.covariance import CollinearError
+from pymc_sparsevb.selection.linear.cholesky import CollinearError
 from pymc_sparsevb.selection.modes.candidates import (
     FEW_COLUMNS,
     Candidate,
@@ -24,12 +24,13 @@ from pymc_sparsevb.selection.modes.candidates import (
 )
 from pymc_sparsevb.selection.modes.climbing import (
     MOST_MODEL_STEPS,
-    Summit,
+    FittedModel,
     fit_scales,
     neighbours,
     pushed,
 )
-from pymc_sparsevb.selection.problem import Position, Problem
+from pymc_sparsevb.selection.problem.posterior import Position
+from pymc_sparsevb.selection.problem.regression import Problem
 
 MOST_ROUNDS, MOST_MODES, MOST_RECOMBINED = 3, 8, 4
 MOST_WALLED = 40  # such models are slow to weigh, and where so many separate, no few can matter
@@ -57,7 +58,7 @@ class _Climbs:
     modes: list[PosteriorMode] = field(default_factory=list)
     passed: list[Position] = field(default_factory=list)
 
-    def climb(self, summit: Summit) -> None:
+    def climb(self, summit: FittedModel) -> None:
         earlier = self.passed.copy()
         for _ in range(MOST_MODEL_STEPS):
             if any(is_near(summit, each) for each in earlier):
@@ -75,7 +76,7 @@ class _Climbs:
             summit = best
         self.add(summit)
 
-    def add(self, summit: Summit) -> None:
+    def add(self, summit: FittedModel) -> None:
         if not any(is_near(summit, mode.position) for mode in self.modes):
             self.modes.append(_weigh(self.problem, summit))
             self.modes.sort(key=lambda mode: -mode.log_mass)
@@ -175,14 +176,14 @@ def mode_weights(modes: list[PosteriorMode]) -> Floats:
 
 
 def is_near(
-    mode: PosteriorMode | Summit, position: Position, ignoring: Flags | bool = False
+    mode: PosteriorMode | FittedModel, position: Position, ignoring: Flags | bool = False
 ) -> bool:
     distances = np.abs(position.coordinates - mode.position.coordinates)
     same_model = bool(((position.included == mode.position.included) | ignoring).all())
     return same_model and bool((distances < SAME_SCALES * mode.spreads).all())
 
 
-def _weigh(problem: Problem, summit: Summit) -> PosteriorMode:
+def _weigh(problem: Problem, summit: FittedModel) -> PosteriorMode:
     """The models around a summit add about log(1 + odds) for each flip."""
     position, walls = summit.position, summit.propagated
     if walls is not None:

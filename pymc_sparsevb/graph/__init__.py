@@ -1,0 +1,1 @@
+"""Run PyTensor graphs in NumPy. Nothing here knows of regressions."""

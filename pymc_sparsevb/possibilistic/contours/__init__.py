@@ -1,0 +1,1 @@
+"""The deviance, its simulation, and the contours that approximate its tail probability."""

@@ -1,0 +1,1 @@
+"""Maximisation and root finding for thousands of small problems at once."""

@@ -1,0 +1,1 @@
+"""From a PyMC model to a spike-and-slab regression."""

@@ -1,0 +1,63 @@
+"""Name the coefficients as the user would."""
+
+from itertools import product
+from math import prod
+from typing import cast
+
+import numpy as np
+import pymc as pm
+
+from pymc_sparsevb.errors import entry_label
+from pymc_sparsevb.reading.regression.design import Design
+from pymc_sparsevb.reading.regression.priors import FreeVariable, Priors
+
+Label = str | int | float
+
+
+def label_coefficients(model: pm.Model, priors: Priors, design: Design) -> list[Label]:
+    """A coordinate of the coefficient, or else of its indicator; otherwise a name like beta[3]."""
+    of_slabs = _coordinates(model, priors.slabs)
+    of_indicators = [*_coordinates(model, priors.indicators), None]
+    # A group's label would fit only its first column.
+    for indicator in np.flatnonzero(np.bincount(design.indicator + 1)[1:] > 1):
+        of_indicators[indicator] = None
+    names = [name for variable in priors.slabs for name in _entry_names(model, variable)]
+    labels: list[Label] = []
+    taken: set[Label | None] = {None}
+    for slab, indicator in zip(design.slab.tolist(), design.indicator.tolist(), strict=True):
+        label = of_indicators[indicator] if of_slabs[slab] is None else of_slabs[slab]
+        # Where two variables share a coordinate, the masked one comes first and keeps it.
+        if label is None or label in taken:
+            label = names[slab]
+        while label in taken:  # a column that is named like a variable
+            label = f"{label}'"
+        labels.append(label)
+        taken.add(label)
+    return labels
+
+
+def _axis_labels(model: pm.Model, variable: FreeVariable) -> list[tuple | None]:
+    dims = model.named_vars_to_dims.get(variable.name) or [None] * len(variable.shape)
+    return [model.coords.get(dim) for dim in dims]
+
+
+def _coordinates(model: pm.Model, variables: list[FreeVariable]) -> list[Label | None]:
+    """Each entry's coordinate, where one labelled axis runs through its whole variable."""
+    coordinates: list[Label | None] = []
+    for variable in variables:
+        size = prod(variable.shape)
+        whole = [axis for axis in _axis_labels(model, variable) if axis and len(axis) == size]
+        coordinates += map(_plain, whole[0]) if whole else [None] * size
+    return coordinates
+
+
+def _entry_names(model: pm.Model, variable: FreeVariable) -> list[str]:
+    axes = zip(_axis_labels(model, variable), variable.shape, strict=True)
+    places = product(*(axis or range(length) for axis, length in axes))
+    return [entry_label(variable.name, place) for place in places]
+
+
+def _plain(coordinate: object) -> Label:
+    if isinstance(coordinate, np.number | np.str_):
+        coordinate = coordinate.item()
+    return cast(Label, coordinate) if type(coordinate) in (str, int, float) else str(coordinate)

@@ -1,0 +1,149 @@
+"""Recognise a link by its values, however it was written."""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+from math import prod
+
+import numpy as np
+import pytensor
+
+from pymc_sparsevb.arrays import Array, Floats
+from pymc_sparsevb.errors import UnsupportedModelError
+from pymc_sparsevb.families.family import Family
+from pymc_sparsevb.families.gaussian import Gaussian
+from pymc_sparsevb.graph.evaluate import run_elementwise
+from pymc_sparsevb.reading.affine import forms
+from pymc_sparsevb.reading.affine.forms import Form
+from pymc_sparsevb.reading.affine.interpret import Curve, Known, Value, first_nonlinear_node
+from pymc_sparsevb.reading.model_graph import ModelGraph
+from pymc_sparsevb.reading.regression.priors import Priors
+
+ADVICE = (
+    "Write alpha + X @ (gamma * beta), with no clipping, inside any link: svb.invprobit, "
+    "pm.math.sigmoid or pm.math.exp. Or use pm.sample."
+)
+
+
+def read_predictor(
+    mean: Value, families: Sequence[type[Family]], graph: ModelGraph, priors: Priors
+) -> tuple[Form, type[Family]]:
+    """The form eta, and the one of the families, for which the mean is family.mean(eta)."""
+    subject, names = f"The mean of {graph.response_name!r}", " or ".join(f.name for f in families)
+    if isinstance(mean, Known):
+        raise UnsupportedModelError(f"{subject} depends on no coefficient. {ADVICE}")
+    if isinstance(mean, Form):
+        if Gaussian in families:
+            return mean, Gaussian
+        raise UnsupportedModelError(f"{subject} has no {names} link. {ADVICE}")
+    if isinstance(mean, Curve):
+        for (base, function), family in product(_as_function_of_one_form(mean, priors), families):
+            if line := _match(function, mean.shape, family.mean, family.link):
+                slope, intercept = line
+                scaled = forms.multiply(base, forms.constant(slope))
+                return Form(mean.shape, scaled.parts + forms.constant(intercept).parts), family
+    node = first_nonlinear_node(mean)
+    raise UnsupportedModelError(
+        f"{subject} is not the {names} mean of a predictor that is linear in the "
+        f"coefficients. The first step that isn't linear is {node.op} of "
+        f"{graph.names_behind(node.inputs) or 'a draw that is no variable of the model'}. {ADVICE}"
+    )
+
+
+def _as_function_of_one_form(
+    curve: Curve, priors: Priors
+) -> list[tuple[Form, Callable[[Floats], Floats]]]:
+    """Each form under the curve on which all the others depend, with the curve as its function."""
+    leaves = list({id(leaf): leaf for leaf in _leaves(curve)}.values())
+    if len(leaves) == 1:
+        return [(leaves[0], lambda t: _curve_values(curve, {id(leaves[0]): t}))]
+    rng = np.random.default_rng(0)
+    indicators = rng.random((8, len(priors.probability))) < 0.5
+    indicators[:2] = [[False], [True]]
+    slabs = np.minimum(priors.sd[0], 1e3) * rng.standard_normal((8, len(priors.switch)))
+    samples = [forms.values_at(leaf, indicators, slabs) for leaf in leaves]
+    candidates: list[tuple[Form, Callable[[Floats], Floats]]] = []
+    for base, sample in zip(leaves, samples, strict=True):
+        lines = [_line_through(sample, other) for other in samples]
+        if all(lines):
+
+            def function(t: Floats, lines: list = lines) -> Floats:
+                given = {id(leaf): a * t + c for leaf, (a, c) in zip(leaves, lines, strict=True)}
+                return _curve_values(curve, given)
+
+            candidates.append((base, function))
+    return candidates
+
+
+def _leaves(curve: Curve) -> list[Form]:
+    nested = (_leaves(a) if isinstance(a, Curve) else [a] for a in curve.arguments)
+    return [leaf for leaves in nested for leaf in leaves if isinstance(leaf, Form)]
+
+
+def _curve_values(value: Known | Form | Curve, given: dict[int, Floats]) -> Array:
+    """`given` maps each form's id to its values, and gains those of the curves in between."""
+    if isinstance(value, Known):
+        return value.array
+    if isinstance(value, Curve) and id(value) not in given:
+        given[id(value)] = run_elementwise(
+            value.node, [_curve_values(a, given) for a in value.arguments]
+        )
+    return given[id(value)]
+
+
+def _line_through(x: Floats, y: Floats) -> tuple[Floats, Floats] | None:
+    """For each entry, the slope and intercept of y against x along axis 0, if y is on a line."""
+    spread, rise = x - x.mean(axis=0), y - y.mean(axis=0)
+    varies = np.abs(spread).max(axis=0) > 1e-13 * np.abs(x).max(axis=0)
+    slope = (spread * rise).sum(axis=0) / np.where(varies, (spread**2).sum(axis=0), np.inf)
+    # Any slope fits an entry that never moves, such as a row of zeros; it takes the others'.
+    slope = np.where(
+        varies,
+        slope,
+        np.median(slope[np.broadcast_to(varies, slope.shape)]) if varies.any() else 0.0,
+    )
+    intercept = y.mean(axis=0) - slope * x.mean(axis=0)
+    size = np.abs(y).max(axis=0)
+    if not (np.abs(slope * x + intercept - y) <= 1e-10 * size).all():
+        return None
+    return slope, np.where(np.abs(intercept) > 1e-12 * size, intercept, 0.0)
+
+
+def _match(
+    function: Callable[[Floats], Floats],
+    shape: tuple[int, ...],
+    link: Callable[[Floats], Floats],
+    inverse: Callable[[Floats], Floats],
+) -> tuple[Floats, Floats] | None:
+    """The slope and intercept for which function(t) = link(slope * t + intercept) everywhere."""
+    with np.errstate(all="ignore"):
+        ends = inverse(function(np.multiply.outer([0.0, 1.0], np.ones(shape))))
+        # A row with no exposure has an infinite intercept, and any slope. It takes the others'.
+        is_fixed = np.isinf(ends[0]) & (ends[0] == ends[1])
+        slope, intercept = ends[1] - ends[0], ends[0]
+        if is_fixed.all():
+            return None
+        slope = np.where(is_fixed, np.median(slope[~is_fixed]), slope)
+        if not (np.isfinite(slope).all() and slope.all()):
+            return None
+        scores = _test_scores(shape)
+        found = function((scores - np.where(is_fixed, 0.0, intercept)) / slope)
+        expected = link(np.where(is_fixed, intercept, scores))
+    # Rounding is forgiven, but not a floor or a ceiling, however small: that is a clip.
+    precision = np.finfo(pytensor.config.floatX).eps
+    with np.errstate(invalid="ignore"):
+        room = np.minimum(np.abs(expected), np.abs(1 - expected))
+        tolerance = 4.5 * precision * np.maximum(np.abs(expected), 1) + np.sqrt(precision) * room
+        tolerance[np.abs(scores) > 100] = 0.0
+        close = (np.abs(found - expected) <= tolerance) | (found == expected)
+    undefined_tail = np.isnan(found) & (np.abs(scores) > 8)
+    if not (close | undefined_tail).all():
+        return None
+    return forms.compress(slope.round(13)), forms.compress(intercept.round(13))
+
+
+def _test_scores(shape: tuple[int, ...]) -> Floats:
+    """For every entry, a jittered grid over the link's body, and points far out in both tails."""
+    count = max(6, 2000 // max(prod(shape), 1))
+    jitter = np.random.default_rng(0).random((count, *shape))
+    body = 18 * (np.multiply.outer(np.arange(count), np.ones(shape)) + jitter) / count - 9
+    return np.concatenate([body, np.multiply.outer([-1000, -30, 30, 1000], np.ones(shape))])

@@ -1,0 +1,199 @@
+"""Read the linear predictor of new rows."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import narwhals.stable.v1 as nw
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors, toposort
+
+from pymc_sparsevb.arrays import Array
+from pymc_sparsevb.errors import UnsupportedModelError, quoted
+from pymc_sparsevb.families.family import Family
+from pymc_sparsevb.graph.variables import random_output
+from pymc_sparsevb.reading.affine.forms import Form
+from pymc_sparsevb.reading.affine.interpret import known
+from pymc_sparsevb.reading.model_graph import ModelGraph, read_graph
+from pymc_sparsevb.reading.regression.data import find_data, known_data, replace_data
+from pymc_sparsevb.reading.regression.hyperparameters import find_hyperparameters
+from pymc_sparsevb.reading.regression.link import read_predictor
+from pymc_sparsevb.reading.regression.new_rows import NewMean, Replacement, interpret_new_rows
+from pymc_sparsevb.reading.regression.priors import Priors, read_priors
+from pymc_sparsevb.reading.regression.read import at_references
+from pymc_sparsevb.reading.regression.response import read_response
+
+
+@dataclass(frozen=True)
+class NewRows:
+    predictor: Form
+    family: type[Family]
+    priors: Priors
+    index: pd.Index | None  # the rows' labels, if they have any
+
+
+def read_new_predictor(
+    model: pm.Model, data: Mapping[str, Any], fitted: Mapping[str, Array | None]
+) -> NewRows:
+    """The predictor at the hyperparameters' reference values.
+
+    `fitted` has each pm.Data whose value in the fit may not be the model's present one: that value,
+    or None if it is lost. The response's own data and shape play no part, so the new rows may be
+    any number.
+    """
+    graph = read_graph(model)
+    response = read_response(graph)
+    mean = _without_mask(response.mean) if graph.has_missing else response.mean
+    current = replace_data(graph, {name: x for name, x in fitted.items() if x is not None})
+    current |= at_references(*find_hyperparameters(model, graph, response.noise, current))
+    priors = read_priors(model, graph, current)
+    used = set(ancestors([mean], blockers=list(map(random_output, graph.free.values()))))
+    new = {find_data(graph, name): value for name, value in data.items()}
+    new = {variable: value for variable, value in new.items() if variable in used}
+    if data and not new:
+        raise ValueError(
+            f"{quoted(data)} can't change a prediction: only the design and the offsets can. If "
+            'the design isn\'t pm.Data yet, write pm.Data("X", X) where the model uses X.'
+        )
+
+    replacements, index = {}, None
+    for variable in dict.fromkeys([*new, *(find_data(graph, name) for name in fitted)]):
+        if variable not in used:
+            continue
+        present = known(variable.get_value(borrow=True))
+        shape, flipped = current.setdefault(variable, present).shape, False
+        if len(shape) == 2:
+            partners = _partners(variable, mean, graph)
+            flipped, labels = _column_layout(model, variable.name, shape, partners, priors)
+        if variable in new:
+            value = _as_pandas(new[variable])
+            if len(shape) == 2:
+                value = _as_rows(variable.name, value, shape[not flipped], labels, flipped)
+            if isinstance(value, pd.DataFrame | pd.Series):
+                index = value.index if index is None else index
+                if index.is_unique and len(index) == len(value) and index.isin(value.index).all():
+                    value = value.loc[index]
+            present = known_data(variable, value.T if flipped else value)
+        replacements[variable] = Replacement(present, row_axis=int(flipped))
+    try:
+        found = interpret_new_rows(mean, current, replacements, priors)
+    except (ValueError, IndexError) as error:
+        others = sorted({variable.name for variable in used - set(new)} & graph.data_names)
+        hint = f"Give new values for {quoted(others)} too, if they differ by row. "
+        raise ValueError(
+            f"The new data don't fit the model ({error}). {hint if others else ''}"
+            'Every array with an entry for each row must be replaceable, as in pm.Data("Z", Z).'
+        ) from error
+    lost = {name for name, value in fitted.items() if value is None}
+    _check_statistics(found, [v.name for v in replacements if v in new or v.name not in lost], lost)
+    predictor, family = read_predictor(found.value, response.families, graph, priors)
+    return NewRows(predictor, family, priors, index)
+
+
+def _without_mask(mean: Variable) -> Variable:
+    """With missing responses, PyMC picks the observed rows' means out of all the rows'."""
+    node = mean.owner
+    return (
+        node.inputs[0] if node and type(node.op).__name__.startswith("AdvancedSubtensor") else mean
+    )
+
+
+def _partners(design: Variable, mean: Variable, graph: ModelGraph) -> list[str]:
+    """The free variables that a design meets first on its way to the mean."""
+    behind = {random_output(variable): {name} for name, variable in graph.free.items()}
+    from_design, partners = {design}, set()
+    for node in toposort([mean], blockers=list(behind)):
+        names = set().union(*(behind.get(variable, ()) for variable in node.inputs))
+        behind |= dict.fromkeys(node.outputs, names)
+        if from_design.intersection(node.inputs):
+            partners |= names
+            from_design.update(() if names else node.outputs)
+    return sorted(partners)
+
+
+def _column_layout(
+    model: pm.Model, name: str, shape: tuple[int, ...], partners: list[str], priors: Priors
+) -> tuple[bool, list[tuple]]:
+    """Whether a design is transposed, and the coords that may name its columns."""
+    own = model.named_vars_to_dims.get(name) or (None, None)
+    dims = [dim for partner in partners for dim in model.named_vars_to_dims.get(partner, ())]
+    sizes = {prod(v.shape) for v in priors.indicators + priors.slabs if v.name in partners}
+    flipped = (
+        own[0] in dims
+        if any(dim in dims for dim in own if dim)
+        else (shape[0] in sizes and shape[1] not in sizes)
+    )
+    declared = model.coords.get(own[not flipped])
+    labels = [declared] if declared else [model.coords.get(dim) for dim in dims]
+    return flipped, [coords for coords in labels if coords and len(coords) >= shape[not flipped]]
+
+
+def _as_rows(name: str, value: Any, width: int, labels: list[tuple], flipped: bool) -> Any:
+    """A table with a row for each observation, and the model's columns in the model's order."""
+    if isinstance(value, pd.Series):
+        value = value.to_frame() if width == 1 and len(value) > 1 else value.to_frame().T
+    elif np.ndim(value) == 1:
+        value = np.reshape(value, (-1, 1) if width == 1 else (1, -1))
+    elif flipped:
+        value = value.T if isinstance(value, pd.DataFrame) else np.transpose(value)
+    if isinstance(value, pd.DataFrame) and labels:
+        value = _by_name(name, value, width, labels)
+    if np.ndim(value) != 2 or np.shape(value)[1] != width:
+        raise ValueError(
+            f"The new {name!r} needs the model's columns, {width} of them, but its rows and "
+            f"columns are {np.shape(value)}."
+        )
+    return value
+
+
+def _by_name(name: str, frame: pd.DataFrame, width: int, choices: list[tuple]) -> pd.DataFrame:
+    # As text, because a label that was a number comes back from a CSV file as a string.
+    columns = pd.Index(map(str, frame.columns))
+    labels = max((pd.Index(map(str, c)) for c in choices), key=lambda c: c.isin(columns).sum())
+    present = labels[labels.isin(columns)]
+    counting = pd.RangeIndex(width).astype(str)
+    unnamed = len(present) < width and (columns.equals(counting) or labels.equals(counting))
+    if unnamed or columns.equals(labels):
+        return frame
+    if len(present) != width:
+        raise ValueError(
+            f"The new {name!r} lacks the columns {quoted(labels.difference(columns, sort=False))}. "
+            "Name them as the model's coords do, or pass an array to go by position."
+        )
+    if columns[columns.isin(present)].has_duplicates or present.has_duplicates:
+        raise ValueError(f"Some columns of {name!r} share a name. Pass an array to go by position.")
+    return frame.iloc[:, columns.get_indexer_for(present)]
+
+
+def _as_pandas(value: Any) -> Any:
+    """Any labelled table or column as pandas has it, and anything else as it is."""
+    if isinstance(value, xr.DataArray):
+        return value.to_pandas()
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return value
+    table = nw.from_native(value, pass_through=True)
+    if not isinstance(table, nw.DataFrame | nw.LazyFrame):
+        return value
+    table = table.collect() if isinstance(table, nw.LazyFrame) else table
+    # Column by column, because polars needs pyarrow to convert a whole table.
+    return pd.DataFrame({name: table[name].to_numpy() for name in table.columns})
+
+
+def _check_statistics(found: NewMean, replaced: list[str], unknown: Collection[str]) -> None:
+    if lost := sorted(found.summarised.intersection(unknown)):
+        raise ValueError(
+            f"The model computes statistics of {quoted(lost)}, and a prediction needs their values "
+            "in the fit, but the result's constant_data doesn't hold those data whole. Use the "
+            "result as it was returned, or compute the statistics outside the model."
+        )
+    if replaced and not found.is_separate:
+        raise UnsupportedModelError(
+            f"The model combines the rows of {quoted(replaced)}, as a lag, a running total, a "
+            "position or a QR decomposition does, so the prediction for a new row would depend on "
+            "the other new rows. Compute those columns outside the model, and make them pm.Data."
+        )

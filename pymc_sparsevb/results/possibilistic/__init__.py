@@ -1,1 +1,0 @@
-"""From a possibilistic fit to its group in a result, and the questions asked of it."""

@@ -1,0 +1,1 @@
+"""The weighted Gaussian linear model, on which every selection method is built."""

@@ -1,0 +1,1 @@
+"""The exact sampler. Start with run.py; docs/sampler.md explains the method."""

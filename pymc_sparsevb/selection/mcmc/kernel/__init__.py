@@ -1,0 +1,1 @@
+"""The sampler's compiled moves. Start with loop.py."""

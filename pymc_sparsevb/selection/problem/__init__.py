@@ -1,0 +1,1 @@
+"""The regression, its prior on models and its unknown scales."""

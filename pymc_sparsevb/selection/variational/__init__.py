@@ -1,0 +1,1 @@
+"""The mean-field approximation, and the search for its best bound."""
