@@ -1,1 +1,1 @@
-"""Response families. Each supplies its derivatives, and a table for compiled code."""
+"""Response families, one to a file. `family.py` says what each must supply."""

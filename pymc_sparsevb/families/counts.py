@@ -1,6 +1,7 @@
-"""Many draws of the same Poisson or binomial counts, by inverting a table for each row.
+"""Check counts, and make many draws of the same Poisson or binomial ones.
 
-NumPy sets its sampler up afresh for every draw, which would take longer than refitting.
+NumPy sets its sampler up afresh for every draw, which would take longer than refitting the data. So
+the draws invert a table of each row's distribution function.
 """
 
 import numpy as np
@@ -8,8 +9,19 @@ import numpy as np
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.compiled import kernel
 
-LARGEST_MEAN, TABLE, GUIDE = 150.0, 400, 128
+# A table of this length holds all but a negligible tail of counts up to this mean.
+TABLE, LARGEST_MEAN = 400, 150.0
+GUIDE = 128  # evenly spaced probabilities, for each of which the place in the table is kept
 LEAST_COUNT = 30  # draws that repay a table
+
+
+def check_counts(name: str, y: Floats, most: Floats | float = np.inf) -> None:
+    if (wrong := (y < 0) | (y > most) | (y % 1 != 0)).any():
+        limit = ", none above n" if np.isfinite(most).any() else ""
+        raise ValueError(
+            f"The data of {name!r} must be counts{limit}, but row {wrong.argmax()} is "
+            f"{y[wrong.argmax()]:g}."
+        )
 
 
 def draw_poisson(means: Floats, count: int, rng: np.random.Generator) -> Floats:

@@ -1,15 +1,13 @@
-"""What the numerics ask of a response family."""
+"""What a response family owns. Everything else in the package sees a family through this alone."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy.special import gammaln
 
 from pymc_sparsevb.arrays import Floats, Indices
-from pymc_sparsevb.families.spline import Spline
 from pymc_sparsevb.families.tables import Rows
 
 Derivatives = tuple[Floats, Floats, Floats]  # values, slopes and negated curvatures
@@ -17,12 +15,25 @@ Derivatives = tuple[Floats, Floats, Floats]  # values, slopes and negated curvat
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """Each row's log-likelihood, concave in its predictor. `weights` are trials or precisions."""
+    """The data of a regression, and each row's log-likelihood as a function of its predictor.
+
+    The log-likelihood must be concave in the predictor. A distribution may have one parameter
+    beside its mean, such as a Binomial's n, and `weights` holds what `weights_from` makes of that.
+    Without one the weights are 1. A row with a weight of 0 must add nothing to the log-likelihood.
+    """
 
     y: Floats
     weights: Floats
-    name: ClassVar[str]
-    is_quadratic: ClassVar[bool] = False
+
+    name: ClassVar[str]  # as messages show it
+    # The classes of PyMC that this family reads, each with a role for every parameter of its random
+    # variable, in order. The role "mean" is what the inverse link gives.
+    distributions: ClassVar[Mapping[str, tuple[str, ...]]]
+    is_quadratic: ClassVar[bool] = False  # if so, Gaussian sites are the likelihood itself
+    is_discrete: ClassVar[bool] = False
+    has_noise: ClassVar[bool] = False  # whether the other parameter is a scale that may be unknown
+    # The size of a predictor up to which the mean keeps enough digits to tell what the link is.
+    predictor_range: ClassVar[float] = 25.0
 
     @staticmethod
     @abstractmethod
@@ -33,24 +44,72 @@ class Family(ABC):
     @abstractmethod
     def link(mean: Floats) -> Floats: ...
 
+    @abstractmethod
+    def derivatives(self, predictor: Floats) -> Derivatives:
+        """Each row's log-likelihood, less `constants`, with its slope and negated curvature.
+
+        The predictor may have further axes, so use only operations that broadcast.
+        """
+
     @property
     @abstractmethod
-    def rows(self) -> Rows: ...
+    def rows(self) -> Rows:
+        """The same log-likelihood as a table, for compiled code."""
 
     @abstractmethod
-    def derivatives(self, predictor: Floats) -> Derivatives: ...
-
-    @abstractmethod
-    def augmented_weights(self, predictor: Floats) -> Floats:
-        """Each row's precision given its latent variable, which the variational bound uses."""
+    def simulate(self, predictor: Floats, count: int, rng: np.random.Generator) -> Floats:
+        """`count` columns of new responses for each column of an n by k predictor."""
 
     @property
     def constants(self) -> Floats:
-        """What `derivatives` leaves out of each row's log density."""
+        """The terms of each row's log density that are free of the predictor."""
         return np.zeros(len(self.y))
 
+    @staticmethod
+    def weights_from(parameter: Floats, name: str) -> Floats:
+        """The weights, from the other parameter of the response that has this name."""
+        return parameter
+
+    def check_data(self, name: str) -> None:  # noqa: B027  Any finite data suit some families.
+        """Raise a ValueError if no predictor could have given these data."""
+
+    def with_noise(self, variance_factor: Floats | float) -> Self:
+        """The family with the variance of its noise multiplied, if it has any."""
+        return self
+
+    @property
+    def free_sides(self) -> Floats:
+        """For each row, the sign of a direction in which its likelihood rises for ever, or 0."""
+        return np.zeros(len(self.y))
+
+    @property
+    def n_observations(self) -> float:
+        """The sample size, as BIC counts it."""
+        return float(self.weights.sum())
+
+    @property
+    def is_binary(self) -> bool:
+        return False
+
+    @property
+    def nanoseconds(self) -> float:
+        """Roughly, the time for one row's derivatives. `fit_im` budgets its simulations by it."""
+        return 20.0
+
+    def augmented_weights(self, predictor: Floats) -> Floats:
+        """Each row's precision given its latent variable, which the variational bound uses.
+
+        Where no augmentation makes the rows Gaussian, the bound is only a second-order one.
+        """
+        return self.derivatives(predictor)[2]
+
+    @classmethod
+    def has_identity_link(cls) -> bool:
+        points = np.array([-1.0, 0.0, 2.0])
+        return np.array_equal(cls.mean(points), points)
+
     def expand(self, predictor: Floats) -> tuple[float, Floats, Floats]:
-        """The log-likelihood, and each row's first and negated second derivative."""
+        """The total log-likelihood, and each row's slope and negated curvature."""
         values, slopes, curvatures = self.derivatives(predictor)
         return float(values.sum()), slopes, curvatures
 
@@ -58,42 +117,12 @@ class Family(ABC):
         return replace(self, y=self.y[rows], weights=self.weights[rows])
 
 
-class Binomial(Family):
-    """y successes in `weights` trials, for a link with mean(-t) = 1 - mean(t)."""
+class CanonicalFamily(Family):
+    """A family whose log-likelihood is y * predictor - cumulant(predictor).
 
-    @staticmethod
+    Then X'y is all that a fit needs of the data, which makes the refits of `fit_im` cheaper.
+    """
+
     @abstractmethod
-    def log_mean(margin: Floats) -> Derivatives: ...
-
-    @staticmethod
-    @abstractmethod
-    def spline() -> Spline:
-        """Of `log_mean`."""
-
-    @property
-    def constants(self) -> Floats:
-        failures = self.weights - self.y
-        return gammaln(self.weights + 1) - gammaln(self.y + 1) - gammaln(failures + 1)
-
-    @cached_property
-    def rows(self) -> Rows:
-        """The first term is for the failures, or for the successes of a row that has no failure."""
-        fails = self.y < self.weights
-        counts, others = np.where(fails, self.weights - self.y, self.y), self.y * fails
-        others = others if others.any() else others[:0]
-        return Rows(
-            counts, 1 - 2.0 * fails, np.zeros(len(counts)), self.spline(), others, self.spline()
-        )
-
-    def derivatives(self, predictor: Floats) -> Derivatives:
-        counts, signs, _, _, others, _ = self.rows
-        value, slope, curvature = self.log_mean(signs * predictor)
-        first = counts * value, counts * signs * slope, counts * curvature
-        if not len(others):
-            return first
-        second = self.log_mean(predictor)
-        return (
-            first[0] + others * second[0],
-            first[1] + others * second[1],
-            first[2] + others * second[2],
-        )
+    def cumulant(self, predictor: Floats) -> tuple[Floats, Floats]:
+        """For an n by k predictor, which may be overwritten: the k totals, and E y."""

@@ -1,5 +1,8 @@
 """The Gaussian family: y ~ N(predictor, 1 / weights)."""
 
+from dataclasses import replace
+from typing import ClassVar, Self
+
 import numpy as np
 
 from pymc_sparsevb.arrays import Floats
@@ -10,7 +13,9 @@ from pymc_sparsevb.families.tables import Rows
 
 class Gaussian(Family):
     name = "Gaussian"
-    is_quadratic = True
+    distributions: ClassVar = {"Normal": ("mean", "sigma")}
+    is_quadratic = has_noise = True
+    predictor_range = 1e6
 
     @staticmethod
     def mean(predictor: Floats) -> Floats:
@@ -33,5 +38,19 @@ class Gaussian(Family):
         slope = self.weights * (self.y - predictor)
         return slope * (predictor - self.y) / 2, slope, self.weights
 
-    def augmented_weights(self, predictor: Floats) -> Floats:
-        return self.weights
+    def simulate(self, predictor: Floats, count: int, rng: np.random.Generator) -> Floats:
+        return rng.normal(np.repeat(predictor, count, axis=1), self.weights[:, None] ** -0.5)
+
+    @staticmethod
+    def weights_from(parameter: Floats, name: str) -> Floats:
+        """The precisions. Outside this range of sigma they would overflow in sums of squares."""
+        if not ((parameter > 1e-100) & (parameter < 1e100)).all():
+            raise ValueError(f"The sigma of {name!r} must be positive and finite.")
+        return parameter**-2.0
+
+    def with_noise(self, variance_factor: Floats | float) -> Self:
+        return replace(self, weights=self.weights / variance_factor)
+
+    @property
+    def n_observations(self) -> float:
+        return len(self.y)

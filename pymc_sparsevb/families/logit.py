@@ -6,12 +6,15 @@ import numpy as np
 from scipy.special import expit, logit
 
 from pymc_sparsevb.arrays import Floats
-from pymc_sparsevb.families.family import Binomial, Derivatives
+from pymc_sparsevb.families.binomial import Binomial
+from pymc_sparsevb.families.family import CanonicalFamily, Derivatives
 from pymc_sparsevb.families.spline import Spline, tabulate
 
 
-class Logit(Binomial):
+class Logit(Binomial, CanonicalFamily):
     name = "logit"
+    predictor_range = 20.0
+    nanoseconds = 5.0
     mean, link = staticmethod(expit), staticmethod(logit)
 
     @staticmethod
@@ -30,3 +33,7 @@ class Logit(Binomial):
         """The mean of a Polya-Gamma variable, as in Jaakkola and Jordan's bound."""
         size = np.maximum(np.abs(predictor), 1e-6)
         return self.weights * np.tanh(size / 2) / (2 * size)
+
+    def cumulant(self, predictor: Floats) -> tuple[Floats, Floats]:
+        softplus = np.maximum(predictor, 0) + np.log1p(np.exp(-np.abs(predictor)))
+        return self.weights @ softplus, self.weights[:, None] * np.exp(predictor - softplus)

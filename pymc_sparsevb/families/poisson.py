@@ -1,22 +1,28 @@
 """The Poisson family: y ~ Poisson(exp(predictor))."""
 
 from functools import cache
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import gammaln
 
 from pymc_sparsevb.arrays import Floats
-from pymc_sparsevb.families.family import Derivatives, Family
+from pymc_sparsevb.families.counts import check_counts, draw_poisson
+from pymc_sparsevb.families.family import CanonicalFamily, Derivatives
 from pymc_sparsevb.families.spline import Spline, polynomial, tabulate
 from pymc_sparsevb.families.tables import Rows
 
-LARGEST_PREDICTOR = 100.0
+LARGEST_PREDICTOR = 100.0  # a trial step beyond this would only overflow
+LARGEST_SIMULATED = 40.0  # NumPy's counts are 64-bit integers, which end at about exp(43)
 
 
-class Poisson(Family):
+class Poisson(CanonicalFamily):
     """The weights are 1, or 0 for a row that had no exposure and so has a count of 0."""
 
     name = "Poisson"
+    distributions: ClassVar = {"Poisson": ("mean",)}
+    is_discrete = True
+    nanoseconds = 2.0
 
     @staticmethod
     def mean(predictor: Floats) -> Floats:
@@ -47,9 +53,21 @@ class Poisson(Family):
         mean = self.weights * np.exp(np.clip(predictor, -200.0, LARGEST_PREDICTOR))
         return self.y * np.minimum(predictor, LARGEST_PREDICTOR) - mean, self.y - mean, mean
 
-    def augmented_weights(self, predictor: Floats) -> Floats:
-        """No augmentation makes these rows Gaussian, so the bound is only a second-order one."""
-        return self.derivatives(predictor)[2]
+    def cumulant(self, predictor: Floats) -> tuple[Floats, Floats]:
+        means = np.exp(predictor, out=predictor)
+        means[self.weights == 0] = 0.0
+        return means.sum(axis=0), means
+
+    def simulate(self, predictor: Floats, count: int, rng: np.random.Generator) -> Floats:
+        means = self.weights[:, None] * np.exp(np.minimum(predictor, LARGEST_SIMULATED))
+        return draw_poisson(means, count, rng)
+
+    def check_data(self, name: str) -> None:
+        check_counts(name, self.y)
+
+    @property
+    def free_sides(self) -> Floats:
+        return -1.0 * (self.y == 0)
 
 
 @cache

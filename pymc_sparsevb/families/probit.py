@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import erfcx, ndtr, ndtri
 
 from pymc_sparsevb.arrays import Floats
-from pymc_sparsevb.families.family import Binomial, Derivatives
+from pymc_sparsevb.families.binomial import Binomial
+from pymc_sparsevb.families.family import Derivatives
 from pymc_sparsevb.families.spline import Spline, tabulate
 
 
@@ -26,6 +27,7 @@ def log_cdf(margin: Floats) -> Derivatives:
 
 class Probit(Binomial):
     name = "probit"
+    predictor_range = 5.5
     mean, link, log_mean = staticmethod(ndtr), staticmethod(ndtri), staticmethod(log_cdf)
 
     @staticmethod
@@ -36,3 +38,7 @@ class Probit(Binomial):
     def augmented_weights(self, predictor: Floats) -> Floats:
         """Each trial has a latent Normal with variance 1."""
         return self.weights
+
+    @property
+    def nanoseconds(self) -> float:
+        return 20.0 if self.is_binary else 40.0

@@ -3,12 +3,13 @@
 import numpy as np
 
 from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.families.family import Family
 
 # On whitened columns a true separation gains about 1 or more, and the solver's rounding 1e-7.
 LEAST_GAIN = 1e-5
 
 
-def separating_direction(design: Floats, free_sides: Floats) -> Floats | None:
+def separating_direction(design: Floats, family: Family) -> Floats | None:
     """Coefficients d that can grow for ever and lower no row's likelihood, if there are any.
 
     A row's free side s is 1 if its likelihood keeps rising with its predictor, as when every trial
@@ -18,6 +19,9 @@ def separating_direction(design: Floats, free_sides: Floats) -> Floats | None:
 
     The design must have full column rank. It is whitened, so units and origins don't matter.
     """
+    design, free_sides = design[family.weights > 0], family.free_sides[family.weights > 0]
+    if not free_sides.any():
+        return None
     orthonormal, triangle = np.linalg.qr(design)
     whitened = orthonormal * np.sqrt(len(design))
     if design.shape[1] == 1:

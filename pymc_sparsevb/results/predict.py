@@ -13,7 +13,6 @@ import xarray as xr
 from pymc_sparsevb.arrays import Floats, in_pieces
 from pymc_sparsevb.compat import Result, get_group
 from pymc_sparsevb.errors import quoted
-from pymc_sparsevb.families.gaussian import Gaussian
 from pymc_sparsevb.reading.affine import forms
 from pymc_sparsevb.reading.regression.prediction import read_new_predictor
 from pymc_sparsevb.reading.regression.priors import FreeVariable, Priors
@@ -86,7 +85,7 @@ def predict(
     indicators, slabs = _points(idata, model, priors, plug_in, using)
     # A linear mean is known better than the draws give it.
     exact = None
-    if new.family is Gaussian and selection is not None and using == "average":
+    if new.family.has_identity_link() and selection is not None and using == "average":
         exact = _points(idata, model, priors, True, using)
 
     summary = np.empty((3, prod(predictor.shape)))

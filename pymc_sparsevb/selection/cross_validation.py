@@ -1,13 +1,12 @@
 """Score a fit on rows that it hasn't seen."""
 
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logsumexp
 
 from pymc_sparsevb.arrays import Array, Floats, Indices
-from pymc_sparsevb.families.family import Binomial
 from pymc_sparsevb.runtime.progress import silent
 from pymc_sparsevb.selection.fit import search_modes
 from pymc_sparsevb.selection.linear.initial_values import prepare
@@ -87,23 +86,15 @@ def score_fold(
     if problem.scales:
         noise = problem.scale_classes[0][-1] @ draws.scales.T
         variances = np.exp(2 * (noise if n_draws else noise.mean(keepdims=True)))
-        likelihood = (
-            replace(likelihood, weights=likelihood.weights / variances[:, None])
-            if noise.any()
-            else likelihood
-        )
+        likelihood = likelihood.with_noise(variances[:, None])
     log_densities = (
         likelihood.derivatives(test.offset + effects @ test.columns)[0] + likelihood.constants
     )
     log_predictive = logsumexp(log_densities, axis=0) - np.log(len(log_densities))
     # A prediction of one half is half right.
     n_correct = np.heaviside((log_predictive - np.log(0.5)).round(12), 0.5).sum()
-    return Score(-2 * log_predictive.sum(), n_correct if is_binary(problem) else np.nan, converged)
-
-
-def is_binary(problem: Problem) -> bool:
-    return isinstance(problem.likelihood, Binomial) and bool(
-        (problem.likelihood.weights == 1).all()
+    return Score(
+        -2 * log_predictive.sum(), n_correct if problem.likelihood.is_binary else np.nan, converged
     )
 
 

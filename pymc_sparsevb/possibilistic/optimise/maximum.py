@@ -8,7 +8,8 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
-from pymc_sparsevb.possibilistic.likelihoods.glm import CountRegression
+from pymc_sparsevb.families.separation import separating_direction
+from pymc_sparsevb.possibilistic.likelihoods.glm import GeneralisedLinear
 from pymc_sparsevb.possibilistic.likelihoods.problem import (
     Data,
     Objective,
@@ -355,9 +356,9 @@ def _separation(maximum: Maximum, held: Flags) -> Floats:
     """
     problem, likelihood = maximum.problem, maximum.problem.likelihood
     is_linear = not problem.transformed.any() and problem.penalty.smooth is None
-    if not (is_linear and isinstance(likelihood, CountRegression)):
+    if not (is_linear and isinstance(likelihood, GeneralisedLinear)):
         return _flat_direction(maximum, held)
-    if (edge := likelihood.separating_direction()) is None:
+    if (edge := separating_direction(likelihood.design, likelihood.family)) is None:
         return np.zeros(problem.dimension)
     if (found := _flat_direction(maximum, held)).any():
         return found

@@ -8,12 +8,13 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_sparsevb.arrays import Floats
-from pymc_sparsevb.errors import UnsupportedModelError, quoted
+from pymc_sparsevb.errors import UnsupportedModelError
+from pymc_sparsevb.families.counts import check_counts
 from pymc_sparsevb.graph.evaluate import evaluate
 from pymc_sparsevb.graph.variables import is_random
+from pymc_sparsevb.reading.distributions import match_response
 from pymc_sparsevb.reading.parametric.structure import Observed, Structure
 
-COUNTS = (pm.Binomial, pm.NegativeBinomial, pm.Poisson)
 LONGEST_LAG, CHECKED_ROWS = 24, 200
 LEAST_SURPRISE = 12.0  # minus the log of the chance that whole numbers match by luck
 
@@ -21,16 +22,13 @@ LEAST_SURPRISE = 12.0  # minus the log of the chance that whole numbers match by
 def check_data(structure: Structure) -> None:
     for response in structure.responses:
         _check_covariates(structure, response)
-        op, y = response.variable.owner.op, response.observations
-        if isinstance(op, pm.Bernoulli) and not np.isin(y, (0, 1)).all():
-            raise ValueError(
-                f"The data of {response.name!r} must be 0 or 1, but hold "
-                f'{quoted(np.unique(y).tolist())}. Recode them, as in observed=(y == "case").'
-            )
-        if isinstance(op, COUNTS) and (y < 0).any():
-            raise ValueError(
-                f"The data of {response.name!r} must be counts, but row {y.argmin()} is {y.min()}."
-            )
+        node, y = response.variable.owner, response.observations.ravel()
+        if (known := match_response(node)) is not None:
+            # The other parameter may be unknown here, so it is taken to set no limit.
+            weights = np.full(len(y), 1.0 if known.other is None else np.inf)
+            known.families[0](y, weights).check_data(response.name)
+        elif isinstance(node.op, pm.NegativeBinomial):
+            check_counts(response.name, y)
 
 
 def _check_covariates(structure: Structure, response: Observed) -> None:

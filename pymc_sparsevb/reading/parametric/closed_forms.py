@@ -1,82 +1,89 @@
 """Recognise the models that have closed forms, by what they compute and not by their spelling."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from scipy.special import expit, logit, ndtr, ndtri
 
 from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.families.binomial import Binomial
+from pymc_sparsevb.families.family import CanonicalFamily, Family
+from pymc_sparsevb.families.gaussian import Gaussian
 from pymc_sparsevb.graph.evaluate import evaluate
 from pymc_sparsevb.graph.variables import is_random, random_output, substitute
-from pymc_sparsevb.possibilistic.likelihoods.glm import CanonicalRegression, ProbitRegression
+from pymc_sparsevb.possibilistic.likelihoods.glm import CanonicalLinear, GeneralisedLinear
 from pymc_sparsevb.possibilistic.likelihoods.normal import LinearRegression, MultivariateNormal
 from pymc_sparsevb.possibilistic.likelihoods.problem import Likelihood, Map
+from pymc_sparsevb.reading.distributions import match_response
 from pymc_sparsevb.reading.parametric.derivatives import Coordinates, GraphMap
 from pymc_sparsevb.reading.parametric.structure import Structure
 
-Curve = Callable[[Floats], Floats]
-# A link, its inverse, and how far out the predictor is compared with the graph.
-LOG, LOGIT, PROBIT = (np.log, np.exp, 25.0), (logit, expit, 20.0), (ndtri, ndtr, 5.5)
-IDENTITY = (np.asarray, np.asarray, 1e6)
 
-
-def tuned_likelihood(structure: Structure) -> Likelihood | None:
+def closed_form_likelihood(structure: Structure) -> Likelihood | None:
+    """None if the model is no regression of a known family, nor a multivariate Normal sample."""
     if len(structure.responses) > 1:
         return None
-    (response,) = structure.responses
-    draw = random_output(response.variable)
-    op, y = draw.owner.op, response.observations.astype(float)
-    families = (pm.Poisson, pm.Bernoulli, pm.Binomial, pm.Normal, pm.MvNormal)
-    if not isinstance(op, families) or (draw is not response.variable and y.ndim > 1):
+    (observed,) = structure.responses
+    draw, y = random_output(observed.variable), observed.observations.astype(float)
+    response, node = match_response(draw.owner), draw.owner
+    if response is None and not isinstance(node.op, pm.MvNormal):
         return None
-    arguments = structure.of_coordinates(op.dist_params(draw.owner))
-    if is_random(arguments):
+    if draw is not observed.variable and y.ndim > 1:
+        return None  # pymc.dims has transposed the draw, so its axes aren't those of the data
+    parameters = node.op.dist_params(node)
+    if is_random(arguments := structure.of_coordinates(parameters)):
         return None
     with np.errstate(all="ignore"):
-        if isinstance(op, pm.MvNormal):
+        if response is None:
             return _multivariate(structure, arguments, y)
-        if isinstance(op, pm.Normal):
-            return _gaussian(structure, arguments, y)
-        return _counts(structure, op, arguments, y)
+        graphs = dict(zip(parameters, arguments, strict=True))
+        mean, other = graphs[response.mean], graphs.get(response.other)
+        if response.families == (Gaussian,):
+            return _gaussian(structure, mean, other, y)
+        return _generalised_linear(structure, observed.name, response.families, mean, other, y)
 
 
-def _counts(
-    structure: Structure, op: object, arguments: list[Variable], y: Floats
+def _generalised_linear(
+    structure: Structure,
+    name: str,
+    families: Sequence[type[Family]],
+    mean: Variable,
+    other: Variable | None,
+    y: Floats,
 ) -> Likelihood | None:
-    trials = None if isinstance(op, pm.Poisson) else np.ones((y.size, 1))
-    if isinstance(op, pm.Binomial):
-        if not set(ancestors(arguments[:1])).isdisjoint(structure.examples):
+    """The distribution's other parameter, such as the number of trials, must be known."""
+    weights = np.ones(y.size)
+    if other is not None:
+        if not set(ancestors([other])).isdisjoint(structure.examples):
             return None
-        trials = (
-            np.broadcast_to(evaluate(arguments[:1], {})[0], y.shape).reshape(-1, 1).astype(float)
-        )
-    counts = y.reshape(-1, 1)
-    if (counts < 0).any() or (counts % 1).any() or (trials is not None and (counts > trials).any()):
-        return None
-    for link in [LOG] if trials is None else [LOGIT, PROBIT]:
-        if found := _linear(structure, arguments[-1], y.shape, *link):
-            family = ProbitRegression if link is PROBIT else CanonicalRegression
+        values = np.broadcast_to(evaluate([other], {})[0], y.shape).ravel().astype(float)
+        weights = families[0].weights_from(values, name)
+    for family in families:
+        if found := _linear(structure, mean, y.shape, family):
             coefficients, design, offset = found
+            data = family(y.ravel(), weights)
+            data.check_data(name)
             mapping: Map = (
                 Coordinates() if coefficients is None else GraphMap(structure, coefficients)
             )
-            return family(mapping, design, offset[:, None], counts, trials)
+            kind = CanonicalLinear if issubclass(family, CanonicalFamily) else GeneralisedLinear
+            return kind(data, mapping, design, offset[:, None])
     return None
 
 
-def _gaussian(structure: Structure, arguments: list[Variable], y: Floats) -> Likelihood | None:
-    mean, sigma = arguments
+def _gaussian(
+    structure: Structure, mean: Variable, sigma: Variable, y: Floats
+) -> Likelihood | None:
     trials = structure.start + np.random.default_rng(0).normal(size=(6, len(structure.start)))
     sigmas = GraphMap(structure, [pt.broadcast_to(sigma, y.shape)])(trials)
     # Known weights are fine: the rows' sigmas must only keep their ratios.
     weights = sigmas[0] / sigmas
     if not (sigmas > 0).all() or not np.allclose(weights, weights[:, :1], rtol=1e-12, atol=0):
         return None
-    if not (found := _linear(structure, mean, y.shape, *IDENTITY)):
+    if not (found := _linear(structure, mean, y.shape, Gaussian)):
         return None
     coefficients, design, offset = found
     used = np.flatnonzero(design.any(axis=0))
@@ -97,19 +104,14 @@ def _multivariate(structure: Structure, arguments: list[Variable], y: Floats) ->
 
 
 def _linear(
-    structure: Structure,
-    mean: Variable,
-    shape: tuple[int, ...],
-    link: Curve,
-    inverse: Curve,
-    span: float,
+    structure: Structure, mean: Variable, shape: tuple[int, ...], family: type[Family]
 ) -> tuple[list[Variable] | None, Floats, Floats] | None:
     """The coefficients, design and offset with link(mean) = offset + design @ coefficients.
 
     The coefficients are the declared values, or None for the coordinates themselves.
     """
     mean = pt.broadcast_to(mean, shape)
-    if found := _probe(GraphMap(structure, [mean]), len(structure.start), link, inverse, span):
+    if found := _probe(GraphMap(structure, [mean]), len(structure.start), family):
         return None, *found
     if all(parameter.transform is None for parameter in structure.parameters):
         return None
@@ -118,21 +120,20 @@ def _linear(
     values = {
         p.value: q.coordinates for p, q in zip(structure.parameters, plain.parameters, strict=True)
     }
-    if found := _probe(
-        GraphMap(plain, substitute([mean], values)), len(plain.start), link, inverse, span
-    ):
+    if found := _probe(GraphMap(plain, substitute([mean], values)), len(plain.start), family):
         return list(values), *found
     return None
 
 
-def _probe(
-    mean: Map, dimension: int, link: Curve, inverse: Curve, span: float
-) -> tuple[Floats, Floats] | None:
+def _probe(mean: Map, dimension: int, family: type[Family]) -> tuple[Floats, Floats] | None:
+    """The design and the offset, if the link of the mean is linear in the point."""
+    link, inverse, span = family.link, family.mean, family.predictor_range
+    is_identity = family.has_identity_link()
     offset, steps = link(mean(np.zeros((1, dimension)))), np.ones(dimension)
     if not np.isfinite(offset).all():
         return None
     # Each step is made to move the predictor by about its own size, whatever the units.
-    aim = 1.0 if link is not np.asarray else max(np.abs(offset).max(), 1.0)
+    aim = max(np.abs(offset).max(), 1.0) if is_identity else 1.0
     for _ in range(12):
         changes = link(mean(np.diag(steps))) - offset
         sizes = np.abs(changes).max(axis=0) / aim
@@ -153,11 +154,11 @@ def _probe(
     heights = np.resize([1.0, -1.0, 0.2, -0.2, 1 / span, -1 / span], len(trials)) * span
     trials *= (heights / np.abs(trials @ unit.T).max(axis=1))[:, None] * steps
     predictor, actual = offset + design @ trials.T, mean(trials)
-    if link is np.asarray:
+    if is_identity:
         slack = 1e-9 * np.abs(predictor).max(axis=0)
     else:
         # Some spellings hold a constant in single precision.
-        slack = np.abs(inverse(predictor + 1e-5) - inverse(predictor)) + 1e-15 * (
-            link is not np.log
-        )
+        slack = np.abs(inverse(predictor + 1e-5) - inverse(predictor))
+        # A probability near 0 may have been computed as 1 minus another.
+        slack += 1e-15 * issubclass(family, Binomial)
     return (design, offset[:, 0]) if (np.abs(inverse(predictor) - actual) <= slack).all() else None

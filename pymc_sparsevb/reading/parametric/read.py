@@ -11,7 +11,7 @@ from pymc_sparsevb.possibilistic.likelihoods.problem import Likelihood, Parametr
 from pymc_sparsevb.possibilistic.settings import Settings
 from pymc_sparsevb.reading.parametric.censoring import random_limits
 from pymc_sparsevb.reading.parametric.checks import check_data, check_no_lags
-from pymc_sparsevb.reading.parametric.closed_forms import tuned_likelihood
+from pymc_sparsevb.reading.parametric.closed_forms import closed_form_likelihood
 from pymc_sparsevb.reading.parametric.derivatives import GraphMap, simplify
 from pymc_sparsevb.reading.parametric.from_graph import model_likelihood
 from pymc_sparsevb.reading.parametric.resampling import resampled_likelihood, smoothed_likelihood
@@ -43,7 +43,9 @@ def read_parametric(model: pm.Model, settings: Settings, tune: bool = True) -> P
         likelihood, population = smoothed_likelihood(structure)
     else:
         check_no_lags(structure)
-        likelihood = (tune and tuned_likelihood(structure)) or model_likelihood(structure, limits)
+        likelihood = (tune and closed_form_likelihood(structure)) or model_likelihood(
+            structure, limits
+        )
     informative = [p for p in parameters if not isinstance(p.prior.owner.op, ONLY_A_SUPPORT)]
     if settings.penalty and not informative:
         raise ValueError(

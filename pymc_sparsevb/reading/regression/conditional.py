@@ -14,11 +14,12 @@ from pymc_sparsevb.graph.evaluate import Values, evaluate
 from pymc_sparsevb.reading.affine import forms
 from pymc_sparsevb.reading.affine.forms import Form
 from pymc_sparsevb.reading.affine.interpret import Known, interpret, positions_of
+from pymc_sparsevb.reading.distributions import Response
 from pymc_sparsevb.reading.model_graph import ModelGraph
 from pymc_sparsevb.reading.regression.design import Design, read_design
 from pymc_sparsevb.reading.regression.link import ADVICE, read_predictor
 from pymc_sparsevb.reading.regression.priors import Priors, read_priors
-from pymc_sparsevb.reading.regression.response import Response, read_observations, read_weights
+from pymc_sparsevb.reading.regression.response import read_observations, read_weights
 from pymc_sparsevb.selection.problem.regression import Problem
 
 

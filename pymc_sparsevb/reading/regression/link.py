@@ -10,7 +10,6 @@ import pytensor
 from pymc_sparsevb.arrays import Array, Floats
 from pymc_sparsevb.errors import UnsupportedModelError
 from pymc_sparsevb.families.family import Family
-from pymc_sparsevb.families.gaussian import Gaussian
 from pymc_sparsevb.graph.evaluate import run_elementwise
 from pymc_sparsevb.reading.affine import forms
 from pymc_sparsevb.reading.affine.forms import Form
@@ -32,8 +31,9 @@ def read_predictor(
     if isinstance(mean, Known):
         raise UnsupportedModelError(f"{subject} depends on no coefficient. {ADVICE}")
     if isinstance(mean, Form):
-        if Gaussian in families:
-            return mean, Gaussian
+        for family in families:
+            if family.has_identity_link():
+                return mean, family
         raise UnsupportedModelError(f"{subject} has no {names} link. {ADVICE}")
     if isinstance(mean, Curve):
         for (base, function), family in product(_as_function_of_one_form(mean, priors), families):

@@ -31,7 +31,7 @@ from pymc_sparsevb.reading.regression.hyperparameters import (
 from pymc_sparsevb.reading.regression.labels import Label, label_coefficients
 from pymc_sparsevb.reading.regression.mixtures import put_slabs_first
 from pymc_sparsevb.reading.regression.priors import Priors, read_priors
-from pymc_sparsevb.reading.regression.response import check_counts, read_response
+from pymc_sparsevb.reading.regression.response import read_response
 from pymc_sparsevb.selection.problem.model_prior import BetaBinomial
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.problem.scales import Scale
@@ -105,7 +105,7 @@ def _read(model: pm.Model, data: Mapping[str, Any] | None, layout_only: bool) ->
     base = read_conditional(model, graph, response, dict(given), layout_only)
     labels = label_coefficients(model, base.priors, base.design)
     if not layout_only:
-        check_counts(graph.response_name, response, base.observations.ravel(), base.weights)
+        base.family(base.observations.ravel(), base.weights).check_data(graph.response_name)
     problem = _make_problem(base, graph.response_name, layout_only)
     _check_finite(problem, labels)
     check_against_graph(base, problem, graph, response)

@@ -1,49 +1,26 @@
 """Read the observed variable: its family, its data, and the graph of its mean."""
 
-from dataclasses import dataclass
-
 import numpy as np
-import pymc as pm
-from pytensor.graph.basic import Variable
 from pytensor.scalar import Cast
 
 from pymc_sparsevb.arrays import Array, Floats
 from pymc_sparsevb.compat import IDENTITY_OPS
-from pymc_sparsevb.errors import UnsupportedModelError, quoted
-from pymc_sparsevb.families.family import Family
-from pymc_sparsevb.families.gaussian import Gaussian
-from pymc_sparsevb.families.logit import Logit
-from pymc_sparsevb.families.poisson import Poisson
-from pymc_sparsevb.families.probit import Probit
+from pymc_sparsevb.errors import UnsupportedModelError
 from pymc_sparsevb.graph.evaluate import Values
 from pymc_sparsevb.graph.variables import distribution_name, random_output
 from pymc_sparsevb.reading.affine.interpret import Known, interpret, known
+from pymc_sparsevb.reading.distributions import Response, match_response, supported_distributions
 from pymc_sparsevb.reading.model_graph import ModelGraph
-
-
-@dataclass(frozen=True)
-class Response:
-    """`mean` is for one trial. `families` are those that the distribution allows."""
-
-    families: tuple[type[Family], ...]
-    mean: Variable
-    trials: Variable | None = None
-    noise: Variable | None = None
 
 
 def read_response(graph: ModelGraph) -> Response:
     node = random_output(graph.response).owner
-    if not isinstance(node.op, pm.Bernoulli | pm.Binomial | pm.Normal | pm.Poisson):
+    if (response := match_response(node)) is None:
         raise UnsupportedModelError(
             f"{graph.response_name!r} has a {distribution_name(node)} distribution. The response "
-            "must be Bernoulli, Binomial, Normal or Poisson. Or use pm.sample."
+            f"must be {supported_distributions()}. Or use pm.sample."
         )
-    first, *others = node.op.dist_params(node)
-    if isinstance(node.op, pm.Normal):
-        return Response((Gaussian,), first, noise=others[0])
-    if isinstance(node.op, pm.Binomial):
-        return Response((Probit, Logit), others[0], trials=first)
-    return Response((Poisson,) if isinstance(node.op, pm.Poisson) else (Probit, Logit), first)
+    return response
 
 
 def read_observations(graph: ModelGraph, values: Values) -> Array:
@@ -76,15 +53,14 @@ def read_observations(graph: ModelGraph, values: Values) -> Array:
 def read_weights(
     graph: ModelGraph, response: Response, values: Values, shape: tuple[int, ...]
 ) -> Floats:
-    """Each row's trials, or its precision."""
-    name, is_normal = graph.response_name, response.noise is not None
-    variable = response.noise if is_normal else response.trials
+    """What the family makes of the distribution's other parameter, such as each row's trials."""
+    name, variable = graph.response_name, response.other
     if variable is None:
         return np.ones(shape).ravel()
     (value,) = interpret([variable], values)
     if not isinstance(value, Known):
         raise UnsupportedModelError(
-            f"The {'sigma' if is_normal else 'n'} of {name!r} depends on "
+            f"The {response.other_name} of {name!r} depends on "
             f"{graph.names_behind([variable]) or 'a random draw'}. Make it known, or use pm.sample."
         )
     try:
@@ -93,23 +69,4 @@ def read_weights(
         raise ValueError(
             f"The parameters of {name!r} don't fit its data's shape {shape}."
         ) from None
-    if is_normal and not ((array > 1e-100) & (array < 1e100)).all():
-        raise ValueError(f"The sigma of {name!r} must be positive and finite.")
-    return array**-2.0 if is_normal else array
-
-
-def check_counts(name: str, response: Response, y: Array, weights: Floats) -> None:
-    if response.noise is not None:
-        return
-    most = weights if Probit in response.families else np.inf
-    if not (wrong := (y < 0) | (y > most) | (y % 1 != 0)).any():
-        return
-    if np.all(most == 1):
-        raise UnsupportedModelError(
-            f"The data of {name!r} must be 0 or 1, but hold {quoted(np.unique(y).tolist())}. "
-            'Recode them, as in observed=(y == "case") or observed=(y > 0).'
-        )
-    raise ValueError(
-        f"The data of {name!r} must be counts{', none above n' * (response.trials is not None)}, "
-        f"but row {wrong.argmax()} is {y[wrong.argmax()]:g}."
-    )
+    return response.families[0].weights_from(array, name)

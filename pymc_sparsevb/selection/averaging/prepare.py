@@ -79,9 +79,7 @@ def build_space(
         )
     costs = np.log(np.where(slab > 0, slab, 1.0)) / 2
     if criterion:
-        # A Binomial row is as many observations as it has trials, and one with no exposure is none.
-        likelihood = problem.likelihood
-        n = problem.n_rows if likelihood.is_quadratic else likelihood.weights.sum()
+        n = problem.likelihood.n_observations
         costs -= {"bic": np.log(n) / 2, "aic": 1.0, "eb-local": 0.0}[criterion]
     elif matched and conjugacy.mixture is None:
         costs -= np.log1p(1 / ratio) / 2

@@ -14,7 +14,6 @@ from scipy.special import betaln, logsumexp
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.compiled import macro
 from pymc_sparsevb.families.tables import Rows
-from pymc_sparsevb.reading.regression.design import Design
 from pymc_sparsevb.selection.averaging.evidence import Evidence, EvidenceFormula
 
 DEPENDENT = 1e-10  # the share of a column that the others must leave unexplained
@@ -33,7 +32,7 @@ class SiteDesign(NamedTuple):
     pull: Floats
 
     @classmethod
-    def of(cls, columns: Floats, response: Floats, precision: Floats, pull: Floats) -> "Design":
+    def of(cls, columns: Floats, response: Floats, precision: Floats, pull: Floats) -> "SiteDesign":
         columns, weights = np.ascontiguousarray(columns), np.ones(columns.shape[1])
         return cls(columns, weights, response.copy(), np.vecdot(columns, columns), precision, pull)
 

@@ -22,13 +22,13 @@ def prepare(problem: Problem) -> tuple[Problem, Floats]:
     forced = np.flatnonzero(problem.prior_inclusion == 1)
     size = (
         float(np.abs(problem.likelihood.y - problem.offset).max())
-        if problem.likelihood.is_quadratic
+        if problem.likelihood.has_noise
         else 1.0
     )
     norms = np.where(problem.squared_norms > 0, problem.squared_norms, 1.0)
     wide = FLATNESS * max(size, 1e-100) ** 2 * problem.n_rows / norms
     problem = problem.changed(slab_variance=np.where(flat, wide, problem.slab_variance))
-    for _ in range(3 if problem.likelihood.is_quadratic else 1):
+    for _ in range(3 if problem.likelihood.has_noise else 1):
         mode = fit_members(problem.at(coordinates), forced)
         for number, scale in enumerate(problem.scales):
             if scale.noise_power:

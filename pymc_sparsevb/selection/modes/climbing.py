@@ -125,7 +125,7 @@ def _scale_step(
     distances = (subset.mode.point - now.slab_mean[members]) ** 2 / variance
     counts = np.bincount(classes[members], determined, len(powers)).astype(float)
     squares = np.bincount(classes[members], distances, len(powers)).astype(float)
-    if problem.likelihood.is_quadratic:
+    if problem.likelihood.has_noise:
         counts[-1] = problem.n_rows - determined.sum()
         squares[-1] = -2 * subset.mode.objective - distances.sum()
     for number, scale in enumerate(problem.scales):

@@ -3,9 +3,7 @@
 import numpy as np
 from scipy.linalg import lstsq
 
-from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
-from pymc_sparsevb.families.family import Binomial, Family
 from pymc_sparsevb.families.separation import separating_direction
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.problem.scales import Scale
@@ -26,11 +24,7 @@ def check_proper(problem: Problem, labels: list) -> None:
             f"The flat terms {names} are linearly dependent, so the posterior is improper. Drop a "
             "redundant one, or give them pm.Normal priors."
         )
-    if (
-        flat.any()
-        and not problem.likelihood.is_quadratic
-        and _separates(problem.likelihood, columns)
-    ):
+    if flat.any() and separating_direction(columns.T, problem.likelihood) is not None:
         raise UnsupportedModelError(
             f"The flat terms {names} separate the responses, so the posterior is improper. Give "
             "them pm.Normal priors."
@@ -44,14 +38,6 @@ def check_proper(problem: Problem, labels: list) -> None:
                 "the data say nothing of it when no column is included. Give it a proper prior, "
                 "such as pm.HalfNormal or pm.InverseGamma."
             )
-
-
-def _separates(likelihood: Family, columns: Floats) -> bool:
-    """Whether some combination of the columns can grow for ever, and lower no row's likelihood."""
-    y, counted = likelihood.y, likelihood.weights > 0
-    may_rise = isinstance(likelihood, Binomial) & (y == likelihood.weights)
-    signs = (may_rise.astype(float) - (y == 0))[counted]
-    return separating_direction(columns.T[counted], signs) is not None
 
 
 def _check_noise(problem: Problem, scale: Scale, n_flat: int) -> None:

@@ -83,9 +83,7 @@ class Problem:
         if self.scales:
             variances = self.variance_factors(coordinates)
             fields["slab_variance"] = self.slab_variance * variances[self.scale_classes[1]]
-            fields["likelihood"] = replace(
-                self.likelihood, weights=self.likelihood.weights / variances[-1]
-            )
+            fields["likelihood"] = self.likelihood.with_noise(variances[-1])
         if self.pool is not None and log_odds is not None:
             chances = expit(np.where(self.is_spike, -1, 1) * np.clip(log_odds, -30, 30))
             fields["prior_inclusion"] = np.where(self.pool.members, chances, self.prior_inclusion)

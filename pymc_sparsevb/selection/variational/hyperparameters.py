@@ -25,7 +25,7 @@ def update_factors(problem: Problem, old: Factors, q: Approximation) -> Factors:
     powers, classes = problem.scale_classes
     distances = inclusion * (q.variance + (q.mean - now.slab_mean) ** 2) / now.slab_variance
     counts, squares = (np.bincount(classes, each, len(powers)) for each in (inclusion, distances))
-    if problem.likelihood.is_quadratic:
+    if problem.likelihood.has_noise:
         counts[-1], squares[-1] = problem.n_rows, q.spread - 2 * q.log_likelihood
 
     coordinates, chances, correction = old.coordinates.copy(), [], 0.0
