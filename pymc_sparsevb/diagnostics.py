@@ -10,9 +10,9 @@ from scipy import fft
 
 from pymc_sparsevb.arrays import Array, Floats
 
-LEAST_DRAWS = 4  # for each chain
-MOST_AUTOCORRELATION = 0.9
-ENTRIES_AT_ONCE = 1_000_000
+LEAST_DRAWS = 4  # for each chain, so that each half has a variance
+MOST_AUTOCORRELATION = 0.9  # so few batches can't tell a higher one from 1
+ENTRIES_AT_ONCE = 1_000_000  # keeps the transforms' arrays small
 
 
 def batch_means_errors(batches: Floats) -> Floats:

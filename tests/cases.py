@@ -19,6 +19,7 @@ from examples import alzheimer
 from pymc_sparsevb.simulate import sparse_probit
 
 HERE = Path(__file__).parent
+SAVED = HERE / "saved"
 DATA = Path(os.environ.get("PYMC_SPARSEVB_DATA", HERE.parents[1] / "shared" / "data"))
 
 

@@ -8,9 +8,10 @@ import pymc as pm
 
 import pymc_sparsevb as svb
 from pymc_sparsevb.families.probit import Probit
-from pymc_sparsevb.selection.linear.sweep import make_sites
-from pymc_sparsevb.selection.mcmc.mode_proposals import plan_crossings
+from pymc_sparsevb.selection.linear.sites import make_sites
+from pymc_sparsevb.selection.mcmc.mode_proposals import plan_mode_jumps
 from pymc_sparsevb.selection.modes.search import PosteriorMode
+from pymc_sparsevb.selection.problem.model_prior import ModelPrior
 from pymc_sparsevb.selection.problem.posterior import Position
 from pymc_sparsevb.selection.problem.regression import Problem
 
@@ -23,10 +24,15 @@ FITTERS = {
 
 
 def make_problem(X, y, rho, sd, mean=0.0, offset=0.0):
-    per_column = (np.full(X.shape[1], a, float) for a in (rho, mean, np.square(sd)))
+    rho, mean, variance = (np.full(X.shape[1], a, float) for a in (rho, mean, np.square(sd)))
     offset = np.full(len(X), offset, float)
     return Problem(
-        np.array(X.T, float, order="C"), offset, Probit(1.0 * y, np.ones(len(y))), *per_column
+        np.array(X.T, float, order="C"),
+        offset,
+        Probit(1.0 * y, np.ones(len(y))),
+        ModelPrior.of(rho),
+        mean,
+        variance,
     )
 
 
@@ -58,10 +64,6 @@ def random_problem(seed, n_rows, n_columns):
     }
 
 
-def ignore_progress(*_):
-    pass
-
-
 rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.standard_normal((80, 4)), columns=["dose", "$a[1]$", "年齢", "[bold]"])
 Y = respond(0.4 + X.to_numpy() @ [1, 0.3, 0, 0], rng)
@@ -79,7 +81,7 @@ def labelled_model(features=X.columns):
     return model
 
 
-def arbitrary_crossings(problem, models, rng):
+def arbitrary_mode_jumps(problem, models, rng):
     """Between these models, with sites and scales that have nothing to do with the data."""
     n, count = problem.n_rows, len(problem.scales)
     modes, sites = [], []
@@ -89,7 +91,7 @@ def arbitrary_crossings(problem, models, rng):
         modes.append(PosteriorMode(position, rng.uniform(0.3, 0.5, count), 0, 0, None, None, False))
         sites.append(own)
     weights = rng.dirichlet(np.ones(len(models)))
-    return plan_crossings(
+    return plan_mode_jumps(
         problem,
         modes,
         sites,

@@ -3,8 +3,11 @@
 import re
 from pathlib import Path
 
+import arviz as az
 import pytest
+from scipy.special import ndtr
 
+import pymc_sparsevb as svb
 from examples import (
     alzheimer,
     averaging,
@@ -25,15 +28,60 @@ PAGES = [
 ]
 
 
+def finds_the_three(names):
+    pip = svb.effects(names["idata"])["pip"]
+    return (pip.iloc[:3] > 0.9).all() and pip.iloc[5:15].max() < 0.5
+
+
+def is_the_trials_answer(names):
+    """The slope's profile-likelihood interval is (1.55, 4.32), and about half die at dose 0."""
+    table = svb.confidence_interval(names["im"], ["b", "ld50"])
+    slope, dose = table[["lower", "upper"]].to_numpy()
+    return slope == pytest.approx([1.55, 4.32], abs=0.4) and dose[0] < 0 < dose[1]
+
+
+def predicts_by_the_true_effects(names):
+    expected = ndtr(names["X_new"][:, :3] @ [1.5, -1.0, 0.5])
+    return names["predicted"]["mean"].values == pytest.approx(expected, abs=0.1)
+
+
+# For each page, a check of what each of its Python blocks made.
+CHECKS = {
+    "README.md": [finds_the_three],
+    "checking.md": [lambda names: not names["comparison"].summary["disagreeing"]["default"]],
+    "fit_bas.md": [lambda names: names["idata"].attrs["search"] and finds_the_three(names)],
+    "fit_im.md": [
+        is_the_trials_answer,
+        lambda names: svb.possibility(names["im"], {"a": (0, None), "b": (None, 2)}) > 0.3,
+    ],
+    "fit_mfvb.md": [lambda names: names["idata"].attrs["largest_pip_mcse"] < 0.024],
+    "large.md": [lambda names: len(svb.effects(names["idata"])) == 5000 and finds_the_three(names)],
+    "models.md": [
+        lambda names: "tau" in names["idata"]["posterior"] and finds_the_three(names),
+        lambda names: "y_unobserved" in names["idata"]["posterior"] and finds_the_three(names),
+        lambda names: names["idata"].attrs["method"] == "gibbs" and finds_the_three(names),
+    ],
+    "prediction.md": [
+        predicts_by_the_true_effects,
+        lambda names: names["table"]["accuracy"][0] > 0.8 and finds_the_three(names),
+    ],
+    "results.md": [
+        lambda names: svb.effects(az.from_netcdf("fit.nc")).equals(svb.effects(names["idata"]))
+    ],
+}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_snippets(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    namespace = {}
-    # A page may go on from the README's model.
-    first = BLOCK.findall((ROOT / "README.md").read_text(encoding="utf-8"))[:1]
-    for block in first + BLOCK.findall(page.read_text(encoding="utf-8")):
-        exec(block, namespace)
-    assert (namespace["svb"].effects(namespace["idata"])["pip"].iloc[:3] > 0.9).all()
+    names = {}
+    if page.name != "README.md":
+        # A page may go on from the README's model.
+        exec(BLOCK.findall((ROOT / "README.md").read_text(encoding="utf-8"))[0], names)
+    blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
+    for block, check in zip(blocks, CHECKS[page.name], strict=True):
+        exec(block, names)
+        assert check(names), block
 
 
 def test_the_alzheimer_example(capsys, tmp_path):

@@ -13,6 +13,7 @@ from pymc_sparsevb.compiled import kernel
 TABLE, LARGEST_MEAN = 400, 150.0
 GUIDE = 128  # evenly spaced probabilities, for each of which the place in the table is kept
 LEAST_COUNT = 30  # draws that repay a table
+NEGLIGIBLE_TAIL = 1e-13  # about the rounding of the running sum
 
 
 def check_counts(name: str, y: Floats, most: Floats | float = np.inf) -> None:
@@ -31,15 +32,19 @@ def draw_poisson(means: Floats, count: int, rng: np.random.Generator) -> Floats:
     return _draw(np.exp(-means), means, np.zeros(means.shape), count, rng)
 
 
-def draw_binomial(trials: Floats, chances: Floats, count: int, rng: np.random.Generator) -> Floats:
+def draw_binomial(
+    trials: Floats, probabilities: Floats, count: int, rng: np.random.Generator
+) -> Floats:
     """`count` columns for each column of chances."""
-    rarer = np.minimum(chances, 1 - chances)
+    rarer = np.minimum(probabilities, 1 - probabilities)
     if count < LEAST_COUNT or not (trials * rarer).max() < LARGEST_MEAN:
-        return rng.binomial(trials.astype(int), np.repeat(chances, count, axis=1)).astype(float)
+        return rng.binomial(trials.astype(int), np.repeat(probabilities, count, axis=1)).astype(
+            float
+        )
     odds = rarer / (1 - rarer)
     draws = _draw(np.exp(trials * np.log1p(-rarer)), trials * odds, -odds, count, rng)
-    blocks = draws.reshape(*chances.shape, count)
-    np.subtract(trials[..., None], blocks, out=blocks, where=(chances > 0.5)[..., None])
+    blocks = draws.reshape(*probabilities.shape, count)
+    np.subtract(trials[..., None], blocks, out=blocks, where=(probabilities > 0.5)[..., None])
     return draws
 
 
@@ -57,11 +62,11 @@ def _invert(
     zero: Floats, first: Floats, then: Floats, draws: Floats, table: Floats, guide: Floats
 ) -> None:
     for row in range(len(draws)):
-        chance, last = zero[row], 0
-        table[0] = chance
-        while table[last] < 1 - 1e-13 and last < TABLE - 1:
-            chance *= (first[row] + last * then[row]) / (last + 1)
-            table[last + 1] = table[last] + chance
+        probability, last = zero[row], 0
+        table[0] = probability
+        while table[last] < 1 - NEGLIGIBLE_TAIL and last < TABLE - 1:
+            probability *= (first[row] + last * then[row]) / (last + 1)
+            table[last + 1] = table[last] + probability
             last += 1
         table[last], value = 1.0, 0
         for cell in range(GUIDE):

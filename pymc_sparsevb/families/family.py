@@ -10,6 +10,9 @@ import numpy as np
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.families.tables import Rows
 
+# exp(-this) is far below any effect on a sum, and yet no denormal number, which would be slow.
+LARGEST_EXPONENT = 200.0
+
 Derivatives = tuple[Floats, Floats, Floats]  # values, slopes and negated curvatures
 
 

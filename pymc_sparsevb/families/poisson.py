@@ -8,12 +8,13 @@ from scipy.special import gammaln
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.families.counts import check_counts, draw_poisson
-from pymc_sparsevb.families.family import CanonicalFamily, Derivatives
+from pymc_sparsevb.families.family import LARGEST_EXPONENT, CanonicalFamily, Derivatives
 from pymc_sparsevb.families.spline import Spline, polynomial, tabulate
 from pymc_sparsevb.families.tables import Rows
 
 LARGEST_PREDICTOR = 100.0  # a trial step beyond this would only overflow
 LARGEST_SIMULATED = 40.0  # NumPy's counts are 64-bit integers, which end at about exp(43)
+TABLE_START, TABLE_STOP = -40, 30  # in log(mean / count); no plausible fit lies beyond
 
 
 class Poisson(CanonicalFamily):
@@ -50,7 +51,7 @@ class Poisson(CanonicalFamily):
         )
 
     def derivatives(self, predictor: Floats) -> Derivatives:
-        mean = self.weights * np.exp(np.clip(predictor, -200.0, LARGEST_PREDICTOR))
+        mean = self.weights * np.exp(np.clip(predictor, -LARGEST_EXPONENT, LARGEST_PREDICTOR))
         return self.y * np.minimum(predictor, LARGEST_PREDICTOR) - mean, self.y - mean, mean
 
     def cumulant(self, predictor: Floats) -> tuple[Floats, Floats]:
@@ -72,4 +73,6 @@ class Poisson(CanonicalFamily):
 
 @cache
 def _minus_exp() -> Spline:
-    return tabulate(lambda t: (-np.exp(t), -np.exp(t), np.exp(t)), start=-40, stop=30)
+    return tabulate(
+        lambda t: (-np.exp(t), -np.exp(t), np.exp(t)), start=TABLE_START, stop=TABLE_STOP
+    )

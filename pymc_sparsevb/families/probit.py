@@ -7,22 +7,25 @@ from scipy.special import erfcx, ndtr, ndtri
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.families.binomial import Binomial
-from pymc_sparsevb.families.family import Derivatives
+from pymc_sparsevb.families.family import LARGEST_EXPONENT, Derivatives
 from pymc_sparsevb.families.spline import Spline, tabulate
+
+# Below the table log Phi is close to a parabola, and above it zero to double precision.
+TABLE_START, TABLE_STOP = -128, 10
+FAR_WRONG = -1e4  # a margin at which lambda + t has cancelled to rounding
 
 
 def log_cdf(margin: Floats) -> Derivatives:
     """log Phi(t), its slope lambda = phi(t) / Phi(t), and its curvature lambda (lambda + t)."""
     half_square = margin**2 / 2
     scaled_tail = erfcx(np.abs(margin) / np.sqrt(2)) / 2
-    # The floor keeps denormal numbers, which are slow, out of the products that follow.
-    kernel = np.exp(-np.minimum(half_square, 200.0))
+    kernel = np.exp(-np.minimum(half_square, LARGEST_EXPONENT))
     tail = scaled_tail * kernel
     wrong_side = margin < 0
     value = np.where(wrong_side, np.log(scaled_tail) - half_square, np.log1p(-tail))
     slope = np.where(wrong_side, 1 / scaled_tail, kernel / (1 - tail)) / np.sqrt(2 * np.pi)
     # lambda + t cancels far on the wrong side, where the curvature tends to 1.
-    return value, slope, np.where(margin < -1e4, 1.0, slope * (slope + margin))
+    return value, slope, np.where(margin < FAR_WRONG, 1.0, slope * (slope + margin))
 
 
 class Probit(Binomial):
@@ -33,7 +36,7 @@ class Probit(Binomial):
     @staticmethod
     @cache
     def spline() -> Spline:
-        return tabulate(log_cdf, start=-128, stop=10)
+        return tabulate(log_cdf, start=TABLE_START, stop=TABLE_STOP)
 
     def augmented_weights(self, predictor: Floats) -> Floats:
         """Each trial has a latent Normal with variance 1."""

@@ -7,6 +7,8 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Floats
 
+CELLS_PER_UNIT = 32.0  # which gives the log-likelihoods here to about 1e-9
+
 
 class Spline(NamedTuple):
     """f(t) = sum_k cells[c, k] * s^k, where (t - start) * density = c + s and c is a cell."""
@@ -28,7 +30,7 @@ def tabulate(
 
     The first cell is the Taylor parabola and the last the tangent, so both extrapolate.
     """
-    density = 32.0
+    density = CELLS_PER_UNIT
     knots = start + np.arange((stop - start) * density + 1) / density
     value, slope, curvature = function(knots)
     slope = slope / density

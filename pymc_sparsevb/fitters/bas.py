@@ -18,18 +18,21 @@ from pymc_sparsevb.results.averaging import models_dataset
 from pymc_sparsevb.results.groups import selection_dataset
 from pymc_sparsevb.runtime.arguments import Seed, whole_number
 from pymc_sparsevb.selection.averaging import summaries
+from pymc_sparsevb.selection.averaging.best_models import best_models
 from pymc_sparsevb.selection.averaging.conjugacy import read_conjugacy
 from pymc_sparsevb.selection.averaging.correction import LEAST_SAMPLE, correct_average
 from pymc_sparsevb.selection.averaging.prepare import build_space
 from pymc_sparsevb.selection.averaging.search import SearchPlan, search
 from pymc_sparsevb.selection.averaging.space import BackTransform, ModelSpace
 from pymc_sparsevb.selection.averaging.starts import starting_models
+from pymc_sparsevb.selection.averaging.sums import SEPARATED_WEIGHT
 from pymc_sparsevb.selection.problem.copies import average_copies
 
 Method = Literal["auto", "enumerate", "bas", "hybrid"]
 Criterion = Literal["bic", "aic", "eb-local"]
 Start = Literal["uniform", "p-values", "mcmc"]
-MOST_COLUMNS = 5000
+MOST_COLUMNS = 5000  # the search keeps tables of their square
+MOST_SEPARATED_WEIGHT = 1e-8  # so little of the posterior may lie on models with no estimate
 
 
 def fit_bas(
@@ -95,13 +98,13 @@ def fit_bas(
         conjugacy = read_conjugacy(problem, zellner, evidence)
         space, back = build_space(problem, conjugacy, zellner, evidence, max_size)
         find_modes = partial(starting_models, problem, space, back, run.rng)
-        chances = _start(start, regression, space, back)
-        plan = SearchPlan(method, n_models, chances, update_every, run.chains, find_modes)
+        probabilities = _start(start, regression, space, back)
+        plan = SearchPlan(method, n_models, probabilities, update_every, run.chains, find_modes)
         is_approximate = not (evidence or problem.likelihood.is_quadratic)
         n_sampled = max(n_draws, is_approximate * run.chains * -(-LEAST_SAMPLE // run.chains))
-        work = run.rng, run.pool.map, run.report
+        work = run.rng, run.workers.map, run.report
         average, name = search(space, plan, n_sampled, *work)
-        if average.sums[2, -1] > 1e-8:
+        if average.sums[SEPARATED_WEIGHT] > MOST_SEPARATED_WEIGHT:
             raise UnsupportedModelError(
                 "Some likely models separate the responses, so their coefficients have no finite "
                 "estimate. Give every coefficient a Normal prior, and leave evidence out."
@@ -114,9 +117,12 @@ def fit_bas(
         errors = summaries.monte_carlo_errors(space, back, average)
         if errors is not None:
             marginals, errors = average_copies(problem, marginals, errors)
+        best = best_models(
+            problem, conjugacy, space, back, average, run.rng, with_draws=bool(n_draws)
+        )
         groups = {
             "selection": selection_dataset(regression, marginals, errors),
-            "models": models_dataset(regression, conjugacy, space, back, average, n_draws, run.rng),
+            "models": models_dataset(regression, best),
         }
         if max_size is not None:
             limited = summaries.limited_prior(problem, space, back)
@@ -132,7 +138,7 @@ def fit_bas(
             "converged": int(average.finished),
         }
         if errors is not None:
-            attrs["largest_pip_mcse"] = float(errors[0].max())
+            attrs["largest_pip_mcse"] = float(errors.inclusion.max())
         result = package_regression(run, regression, effects, groups, attrs)
 
     if has_searched and not average.finished:
@@ -177,11 +183,16 @@ def _check_keywords(
 def _start(
     start: Any, regression: Regression, space: ModelSpace, back: BackTransform
 ) -> str | Floats | None:
-    """Numbers are given for the model's indicators, and the search wants them for its units."""
+    """Numbers are given for the model's indicators, and the search wants them for its groups."""
     if start is None or isinstance(start, str):
         return start
-    chances, count = np.asarray(start, float), len(regression.priors.probability)
-    if chances.shape not in ((), (count,)) or not ((chances > 0) & (chances < 1)).all():
+    probabilities, count = np.asarray(start, float), len(regression.priors.probability)
+    if (
+        probabilities.shape not in ((), (count,))
+        or not ((probabilities > 0) & (probabilities < 1)).all()
+    ):
         raise ValueError(f"start needs one probability or {count}, strictly between 0 and 1.")
     first_columns = back.order[space.starts[:-1] - space.n_base]
-    return np.broadcast_to(chances, count)[regression.problem.indicators[first_columns]]
+    return np.broadcast_to(probabilities, count)[
+        regression.problem.groups.indicators[first_columns]
+    ]

@@ -8,10 +8,10 @@ import xarray as xr
 from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.reading.regression.read import Regression
 from pymc_sparsevb.results.groups import selection_dataset
-from pymc_sparsevb.selection.mcmc.convergence import WalkFit
+from pymc_sparsevb.selection.mcmc.run import ChainFit
 
 
-def walk_selection(regression: Regression, fit: "WalkFit") -> xr.Dataset:
+def chain_selection(regression: Regression, fit: ChainFit) -> xr.Dataset:
     arrays = {"r_hat": fit.diagnostics.r_hat, "ess": fit.diagnostics.ess}
     if len(fit.shares):
         arrays["sampling_share"] = fit.shares
@@ -21,21 +21,21 @@ def walk_selection(regression: Regression, fit: "WalkFit") -> xr.Dataset:
     )
 
 
-def walk_attrs(fit: "WalkFit") -> dict[str, Any]:
+def chain_attrs(fit: ChainFit) -> dict[str, Any]:
     return {
         "iterations": fit.iterations,
         "n_modes": fit.diagnostics.n_modes,
-        "largest_pip_mcse": float(fit.errors[0].max()),
-        "largest_mean_mcse_in_sds": float(fit.errors[1].max()),
+        "largest_pip_mcse": float(fit.errors.inclusion.max()),
+        "largest_mean_mcse_in_sds": float(fit.errors.mean.max()),
     }
 
 
-def walk_complaint(regression: Regression, fit: "WalkFit") -> str:
-    """Every reason to doubt that the walk converged, in sentences. Empty if there is none."""
+def chain_complaint(regression: Regression, fit: ChainFit) -> str:
+    """Every reason to doubt that the chains converged, in sentences. Empty if there is none."""
     diagnostics, problem = fit.diagnostics, regression.problem
     reasons = [fit.complaint] if fit.complaint else []
     if (poor := np.flatnonzero(diagnostics.shortfalls > 1)).size:
-        spikes, scales = [""] * len(problem.spiked), [scale.name for scale in problem.scales]
+        spikes, scales = [""] * len(problem.groups.spiked), [scale.name for scale in problem.scales]
         names = [*regression.labels, *spikes, *scales]
         reasons.append(
             f"The draws of {quoted(names[k] for k in poor)} have R-hat up to "

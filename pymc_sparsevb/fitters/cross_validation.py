@@ -19,7 +19,13 @@ from pymc_sparsevb.fitters.requirements import check_for_method
 from pymc_sparsevb.fitters.run import start_run
 from pymc_sparsevb.reading.regression.read import Regression, observed_rows, read_regression
 from pymc_sparsevb.runtime.arguments import Seed, whole_number
-from pymc_sparsevb.selection.cross_validation import grouped_folds, score_fold, stratified_folds
+from pymc_sparsevb.runtime.interrupts import keeping_finished_work
+from pymc_sparsevb.selection.cross_validation import (
+    Score,
+    grouped_folds,
+    score_fold,
+    stratified_folds,
+)
 
 DEFAULT_DRAWS = 125
 SMALL_DESIGN = 300_000  # entries
@@ -101,18 +107,17 @@ def cross_validate(
 
         # Small sweeps are mostly Python, so threads would only queue for the interpreter.
         small = method != "calibrated" and prod(regression.problem.columns.shape) < SMALL_DESIGN
-        scores = []
-        try:
-            for score in run.pool.stream(tasks(), serial=small):
+        scores: list[Score] = []
+        with keeping_finished_work(lambda: len(scores) >= folds) as interrupt:
+            for score in run.workers.stream(tasks(), serial=small):
                 scores.append(score)
                 run.report("Cross-validating", len(scores), len(grid) * folds)
-        except KeyboardInterrupt:
-            if not (done := len(scores) // folds):
-                raise
-            message = f"cross_validate was interrupted after {done} of {len(grid)} combinations."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-            grid, scores = grid[:done], scores[: done * folds]
 
+    if interrupt.happened:
+        done = len(scores) // folds
+        message = f"cross_validate was interrupted after {done} of {len(grid)} combinations."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        grid, scores = grid[:done], scores[: done * folds]
     if failures := sum(not score.converged for score in scores):
         message = f"{failures} of the {len(scores)} fits of cross_validate didn't converge."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)

@@ -8,13 +8,13 @@ import pymc as pm
 
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning
-from pymc_sparsevb.fitters.chains import walk_attrs, walk_complaint, walk_selection
+from pymc_sparsevb.fitters.chains import chain_attrs, chain_complaint, chain_selection
 from pymc_sparsevb.fitters.requirements import check_for_method
 from pymc_sparsevb.fitters.run import check_regression_draws, package_regression, start_run
 from pymc_sparsevb.reading.regression.read import read_regression
 from pymc_sparsevb.runtime.arguments import Seed, whole_number
 from pymc_sparsevb.selection.linear.initial_values import prepare
-from pymc_sparsevb.selection.mcmc.fixed_length import sample_chains
+from pymc_sparsevb.selection.mcmc.fixed_length import sample_fixed_length
 from pymc_sparsevb.selection.modes.search import find_modes
 from pymc_sparsevb.selection.problem.posterior import Position
 
@@ -62,19 +62,19 @@ def sample_gibbs(
         regression = read_regression(run.model)
         check_for_method(regression, "gibbs")
         check_regression_draws(run, regression)
-        problem, coordinates = prepare(regression.problem.dense())
+        problem, log_scales = prepare(regression.problem.dense())
         run.report("Searching for modes", 0, None)
-        modes = find_modes(problem, Position.empty(problem, coordinates), run.rng)
+        modes = find_modes(problem, Position.empty(problem, log_scales), run.rng)
         sweeps = run.draws or DEFAULT_DRAWS
-        fit = sample_chains(
-            problem, modes, run.chains, tune, sweeps, run.rng, run.pool.scatter, run.report
+        fit = sample_fixed_length(
+            problem, modes, run.chains, tune, sweeps, run.rng, run.workers.scatter, run.report
         )
 
-        complaint = walk_complaint(regression, fit)
+        complaint = chain_complaint(regression, fit)
         attrs = {"method": "gibbs", "tuning_steps": tune, "converged": int(not complaint)}
-        groups = {"selection": walk_selection(regression, fit)}
+        groups = {"selection": chain_selection(regression, fit)}
         run = replace(run, draws=min(run.draws, fit.length))
-        result = package_regression(run, regression, fit.draws, groups, attrs | walk_attrs(fit))
+        result = package_regression(run, regression, fit.draws, groups, attrs | chain_attrs(fit))
 
     if complaint:
         message = f"sample_gibbs may not have converged. {complaint} Raise draws and tune."

@@ -13,11 +13,13 @@ from pymc_sparsevb.fitters.questions.inference import Inference, Subject
 from pymc_sparsevb.fitters.questions.storage import possibility_dataset, remember
 from pymc_sparsevb.fitters.run import check_draws, package, start_run
 from pymc_sparsevb.possibilistic.contours.simulation import Simulator
-from pymc_sparsevb.possibilistic.optimise.maximum import find_maximum
+from pymc_sparsevb.possibilistic.optimise.climb import find_maximum
 from pymc_sparsevb.possibilistic.settings import Settings
 from pymc_sparsevb.possibilistic.solve import draw_parameters, solve
 from pymc_sparsevb.reading.parametric.read import read_parametric
 from pymc_sparsevb.runtime.arguments import Seed, whole_number
+
+LEAST_SIMULATIONS = 10  # fewer have no tail to speak of
 
 
 def fit_im(
@@ -80,7 +82,7 @@ def fit_im(
         from the inner probabilistic approximation, which is no Bayesian posterior.
     """
     if simulations is not None:
-        simulations = whole_number("simulations", simulations, least=10)
+        simulations = whole_number("simulations", simulations, least=LEAST_SIMULATIONS)
     settings = Settings(
         method, interest, alpha, simulations, penalty, resample, censoring, scale, family, stopping
     )
@@ -98,7 +100,7 @@ def fit_im(
         chart = subject.family_chart(settings)
         statistic = subject.statistic(find_maximum(parametric.problem, run.rng))
         solution = solve(
-            statistic, chart, settings, Simulator(run.rng, run.pool.scatter, run.report)
+            statistic, chart, settings, Simulator(run.rng, run.workers.scatter, run.report)
         )
         inference = Inference(subject, settings, solution.contour, run.seed)
 

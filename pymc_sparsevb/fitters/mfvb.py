@@ -1,7 +1,7 @@
 """Spike-and-slab regression: exact MCMC from a variational start, or the variational fit alone."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, get_args
 
@@ -11,14 +11,13 @@ import xarray as xr
 
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning, quoted
-from pymc_sparsevb.fitters.chains import walk_attrs, walk_complaint, walk_selection
+from pymc_sparsevb.fitters.chains import chain_attrs, chain_complaint, chain_selection
 from pymc_sparsevb.fitters.requirements import check_for_method
 from pymc_sparsevb.fitters.run import check_regression_draws, package_regression, start_run
 from pymc_sparsevb.reading.regression.read import Regression, read_regression
 from pymc_sparsevb.results.groups import coefficient_dataset, selection_dataset
 from pymc_sparsevb.runtime.arguments import Seed
-from pymc_sparsevb.runtime.progress import Report
-from pymc_sparsevb.selection.fit import sample_until_precise, search_modes, variational_steps
+from pymc_sparsevb.selection.fit import fit_exactly, fit_mean_field, last_step
 from pymc_sparsevb.selection.linear.initial_values import prepare
 from pymc_sparsevb.selection.problem.posterior import Marginals, Position
 from pymc_sparsevb.selection.screening import can_screen, widen
@@ -93,26 +92,28 @@ def fit_mfvb(
         regression = read_regression(run.model)
         check_for_method(regression, method)
         check_regression_draws(run, regression)
-        problem, coordinates = prepare(regression.problem)
+        problem, log_scales = prepare(regression.problem)
         problem = problem if can_screen(problem) and method != "paper" else problem.dense()
-        if method == "paper":
-            steps = published_steps(problem, diagonal=diagonal)
-        else:
-            steps = variational_steps(problem, Position.empty(problem, coordinates), run.report)
-        optimum = _finish(steps, run.report, is_the_answer=method != "calibrated")
-        if method == "calibrated" or (problem.scales and optimum.converged):
-            optimum, modes = search_modes(problem, optimum, run.rng, run.report)
-        marginals = widen(problem, optimum)
+        first = Position.empty(problem, log_scales)
 
         attrs: dict[str, Any] = {"method": method, "diagonal": int(diagonal)}
         if method == "calibrated":
-            fit = sample_until_precise(
-                problem, optimum, modes, run.chains, run.draws, run.rng, run.pool.map, run.report
+            optimum, fit = fit_exactly(
+                problem, first, run.chains, run.draws, run.rng, run.workers.map, run.report
             )
-            effects, complaint = fit.draws, walk_complaint(regression, fit)
-            run, selection = replace(run, draws=fit.length), walk_selection(regression, fit)
-            attrs |= {"corrections": ", ".join(fit.moves), **walk_attrs(fit)}
+            marginals = widen(problem, optimum)
+            effects, complaint = fit.draws, chain_complaint(regression, fit)
+            run, selection = replace(run, draws=fit.length), chain_selection(regression, fit)
+            attrs |= {"corrections": ", ".join(fit.moves), **chain_attrs(fit)}
         else:
+            if method == "paper":
+                steps = published_steps(problem, diagonal=diagonal)
+                optimum = last_step(steps, run.report, survives_interrupt=True)
+            else:
+                optimum = fit_mean_field(
+                    problem, first, run.rng, run.report, survives_interrupt=True
+                )
+            marginals = widen(problem, optimum)
             effects = draw_effects(optimum, problem, run.chains * run.draws, run.rng)
             complaint = "" if optimum.converged else "Its bound was still rising."
             selection = selection_dataset(regression, marginals)
@@ -133,19 +134,6 @@ def check_method(method: str, diagonal: bool) -> None:
         raise ValueError(f"method must be one of {quoted(get_args(Method))}, not {method!r}.")
     if diagonal and method != "paper":
         raise ValueError(f'diagonal=True is for method="paper"; "{method}" has no use for it.')
-
-
-def _finish(steps: Iterator["Optimum"], report: Report, *, is_the_answer: bool) -> "Optimum":
-    """The last step. After Ctrl-C, the last finished one, if that is what the user asked for."""
-    optimum = next(steps)
-    try:
-        for sweeps, optimum in enumerate(steps, start=2):  # noqa: B007
-            report("Coordinate ascent", sweeps, None)
-    except KeyboardInterrupt:
-        if not is_the_answer:
-            raise
-        return replace(optimum, converged=False)
-    return optimum
 
 
 def _variational(regression: Regression, q: Marginals, optimum: "Optimum") -> xr.Dataset:

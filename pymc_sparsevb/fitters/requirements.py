@@ -1,4 +1,4 @@
-"""What the Markov walk and the published iteration ask of a model, beyond its being readable."""
+"""What the sampler and the published iteration ask of a model, beyond its being readable."""
 
 import numpy as np
 
@@ -18,12 +18,12 @@ def check_for_method(regression: Regression, method: str) -> None:
     if method != "paper":
         check_proper(problem, regression.labels)
         return
-    masked = problem.indicators[problem.indicators >= 0]
+    masked = problem.groups.indicators[problem.groups.indicators >= 0]
     departures = {
         f"a {problem.likelihood.name} response": not isinstance(problem.likelihood, Probit),
         "several trials in a row": (problem.likelihood.weights != 1).any(),
         "hyperparameters": regression.scales or regression.rates,
-        "a two-Normal mixture": len(problem.spiked),
+        "a two-Normal mixture": len(problem.groups.spiked),
         "groups": len(np.unique(masked)) < len(masked),
         "a flat prior": np.isinf(problem.slab_variance).any(),
     }

@@ -32,7 +32,8 @@ from pymc_sparsevb.runtime.workers import Workers, open_workers
 from pymc_sparsevb.selection.problem.posterior import Draws
 from pymc_sparsevb.version import __version__
 
-MOST_DRAW_BYTES = 2 * 2**30
+MOST_DRAW_BYTES = 2 * 2**30  # beyond this a result is more likely a mistake than a wish
+DEFAULT_CHAINS = MOST_DEFAULT_CORES = 4  # as in pm.sample
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Run:
     names: list[str]
     seed: int
     rng: np.random.Generator
-    pool: Workers
+    workers: Workers
     report: Report
     started: float
 
@@ -64,20 +65,22 @@ def start_run(
     started = time.perf_counter()
     model = pm.modelcontext(model)
     draws = whole_number("draws", draws, least=0)
-    chains = whole_number("chains", 4 if chains is None else chains, least=1)
+    chains = whole_number("chains", DEFAULT_CHAINS if chains is None else chains, least=1)
     names = _stored_names(model, var_names)
     seed = as_integer(random_seed)
     # Most of a large result is prior draws, and SFC64 makes them fastest.
     rng = np.random.Generator(np.random.SFC64(seed))
-    with workers(cores, progressbar) as (pool, report):
-        yield Run(model, chains, draws, names, seed, rng, pool, report, started)
+    with start_workers(cores, progressbar) as (threads, report):
+        yield Run(model, chains, draws, names, seed, rng, threads, report, started)
 
 
 @contextmanager
-def workers(cores: int | None, progressbar: bool) -> Iterator[tuple[Workers, Report]]:
-    cores = whole_number("cores", min(os.cpu_count() or 1, 4) if cores is None else cores, least=1)
-    with open_workers(cores) as pool, progress_bar(bool(progressbar)) as report:
-        yield pool, report
+def start_workers(cores: int | None, progressbar: bool) -> Iterator[tuple[Workers, Report]]:
+    cores = whole_number(
+        "cores", min(os.cpu_count() or 1, MOST_DEFAULT_CORES) if cores is None else cores, least=1
+    )
+    with open_workers(cores) as threads, progress_bar(bool(progressbar)) as report:
+        yield threads, report
 
 
 def check_draws(run: Run, sizes: Mapping[str, int]) -> None:
@@ -107,7 +110,7 @@ def package_regression(
 ) -> Result:
     arrays, shape = {}, (run.chains, run.draws)
     if run.draws:
-        arrays = posterior_arrays(regression, effects, run.names, shape, run.rng, run.pool.map)
+        arrays = posterior_arrays(regression, effects, run.names, shape, run.rng, run.workers.map)
         # The summaries come from more than the draws, and hold only while those are unchanged.
         totals = draw_totals({k: x for k, x in arrays.items() if k in regression.graph.free})
         groups["selection"].attrs.update(draw_totals=json.dumps(totals), n_draws=prod(shape))

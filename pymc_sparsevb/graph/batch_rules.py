@@ -37,6 +37,8 @@ REDUCTIONS = {
     "AND": np.logical_and,
     "OR": np.logical_or,
 }
+LOGICAL = 0.2  # the cost of a comparison or a cast, on the same scale as the others
+SAME_DRAW = 1e-9  # a relative difference between a batched draw and its one-by-one twin
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def _elementwise(node: Apply, inputs: list[Any]) -> tuple[Call | list[Any], floa
         return _switch(inputs, dtype), ARITHMETIC
     function = numpy_function(node.op.scalar_op)
     if dtype.kind == "b" or name == "Cast":
-        return bind(lambda *arrays: function(*arrays).astype(dtype, copy=False), inputs), 0.2
+        return bind(lambda *arrays: function(*arrays).astype(dtype, copy=False), inputs), LOGICAL
 
     def apply(*arrays: Array) -> Array:
         return function(*[array.astype(dtype, copy=False) for array in arrays])
@@ -191,7 +193,7 @@ def _draws_in_batches(
         found = sample(np.random.default_rng(seed), *some, (len(members), *size))
     except Exception:  # whatever it raises, it wasn't written for batches
         return False
-    return np.shape(found) == expected.shape and np.allclose(found, expected, 1e-9, 0)
+    return np.shape(found) == expected.shape and np.allclose(found, expected, SAME_DRAW, 0)
 
 
 def _categorical(rng: np.random.Generator, chances: Array, size: tuple[int, ...]) -> Array:

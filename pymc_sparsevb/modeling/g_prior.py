@@ -19,6 +19,7 @@ HYPERPRIORS = ("hyper-g", "hyper-g/n", "zellner-siow")
 DEPENDENT = 1e-11
 # For each missing dimension. It is finite so that a sampler can start at such a model, and leave.
 DEPENDENCE_PENALTY = 1e5
+CONSTANT = 1e-14  # what centring leaves of a constant column, as a share of its length
 
 
 def GPrior(name: str, X: Any, gamma: Any, sigma: Any, g: Any, dims: Any = None) -> Variable:
@@ -79,7 +80,7 @@ def standardise(design: Floats) -> tuple[Floats, Floats]:
     centred = design - design.mean(axis=0)
     centred -= centred.mean(axis=0)
     lengths = np.linalg.norm(centred, axis=0)
-    varies = lengths > 1e-14 * np.linalg.norm(design, axis=0)
+    varies = lengths > CONSTANT * np.linalg.norm(design, axis=0)
     lengths = np.where(varies, lengths, 1.0)
     return centred * varies / lengths, lengths
 

@@ -14,13 +14,16 @@ from pymc_sparsevb.possibilistic.contours.parametric import (
     draw_inside,
     wald_family,
 )
-from pymc_sparsevb.possibilistic.contours.simulation import Simulator, prepare
+from pymc_sparsevb.possibilistic.contours.simulation import Simulator
 from pymc_sparsevb.possibilistic.contours.statistic import Statistic
 from pymc_sparsevb.possibilistic.contours.stitched import Precision, StitchedContour, stitch
+from pymc_sparsevb.possibilistic.contours.trials import run_trials
 from pymc_sparsevb.possibilistic.settings import Settings
 
 # Standard errors of at most 0.007 always, and 0.003 if that takes no more than a moment.
 DEFAULT_PRECISION = Precision(least=5000, wanted=25_000, budget=2.5e8)
+TRIAL_SHARE = 0.25  # of the budget
+ACCEPTABLE_SHARE = 0.25  # of the least effective size: a fit warns at twice the intended error
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,13 @@ def solve(
     simulator: Simulator,
     precision: Precision = DEFAULT_PRECISION,
 ) -> Solution:
+    """The contour by the method that the settings name.
+
+    `chart` is the scale of a parametric one.
+    """
     if settings.simulations is not None:
         precision = Precision(settings.simulations, settings.simulations, precision.budget)
-    statistic = prepare(statistic, precision.budget / 4, simulator)
+    statistic = run_trials(statistic, precision.budget * TRIAL_SHARE, simulator)
     alpha, family = settings.alpha, None
     if settings.method != "stitched":
         wald = wald_family(statistic, chart, simulator.rng)
@@ -54,7 +61,7 @@ def solve(
             return Solution(matching.published_boundary(wald, alpha, count, simulator), count, True)
 
     stitched = stitch(statistic, precision, simulator)
-    size = min(surface.effective_size for surface in stitched.surfaces)
+    size = min(interpolant.effective_size for interpolant in stitched.interpolants)
     if stitched.atoms is not None:
         size = min(precision.wanted, stitched.atoms.most_effective_size)
     contour: StitchedContour | ParametricContour = stitched
@@ -62,7 +69,7 @@ def solve(
         contour = matching.match_mass(family, stitched, alpha, simulator.rng)
     elif family is not None:
         contour = matching.match_boundary(wald, stitched, alpha)
-    converged = size >= precision.least / 4 and not stitched.interrupted
+    converged = size >= precision.least * ACCEPTABLE_SHARE and not stitched.interrupted
     return Solution(contour, size, converged, stitched.interrupted)
 
 

@@ -17,6 +17,7 @@ from pymc_sparsevb.graph.variables import has_dims, lower_dims, random_output
 # The transforms whose range is an interval for each entry.
 ENTRYWISE = {"LogTransform", "LogOddsTransform", "IntervalTransform", "Interval", "LogExpM1"}
 FAR = 800.0  # its exponential overflows, and its negative's vanishes
+FAR_OUT = 30.0  # in a transform's coordinates, where its values are at its bounds
 
 
 def read_support(variable: Variable, model: pm.Model, constants: Values) -> tuple[Floats, Floats]:
@@ -88,7 +89,7 @@ def _range(transform: Any, variable: Variable, constants: Values) -> tuple[Float
 def _stays_in_support(transform: Any, draw: Variable) -> bool:
     (centre,) = evaluate([support_point(draw)], {})
     shape = np.shape(evaluate([transform.forward(pt.constant(centre), *draw.owner.inputs)], {})[0])
-    trials = [np.full(shape, end) for end in (-30.0, 30.0)]
+    trials = [np.full(shape, end) for end in (-FAR_OUT, FAR_OUT)]
     values = [transform.backward(pt.constant(trial), *draw.owner.inputs) for trial in trials]
     own = _default_transform(draw.owner.op, draw)
     places = evaluate([own.forward(value, *draw.owner.inputs) for value in values], {})

@@ -20,6 +20,7 @@ from pymc_sparsevb.reading.regression.read import read_regression
 from pymc_sparsevb.results.groups import FORMAT_VERSION, draw_totals, layout_dataset
 
 SUMMARIES = ["sd_if_included", "pip_mcse", "mean_mcse", "sd_mcse", "ess", "r_hat", "sampling_share"]
+SAME_TOTAL = 1e-9  # a relative difference that summing in another order can make
 
 
 def interval_tails(level: float) -> Floats:
@@ -51,7 +52,7 @@ def own_selection(idata: Result) -> xr.Dataset | None:
     lacking = missing_variables(selection, posterior)
     held = {str(name): posterior[name].to_numpy() for name in stored.keys() & set(posterior)}
     for name, total in draw_totals({k: x for k, x in held.items() if k not in lacking}).items():
-        if not np.isclose(total, stored[name], rtol=1e-9, atol=0, equal_nan=True):
+        if not np.isclose(total, stored[name], rtol=SAME_TOTAL, atol=0, equal_nan=True):
             return None
     return selection if count_draws(posterior) == selection.attrs["n_draws"] else None
 

@@ -30,6 +30,9 @@ NEGLIGIBLE = {"pip": 0.05, "mean": 0.25, "sd": 0.2}
 FALSE_ALARM_RATE = 0.002
 SHOWN_ROWS = 12
 PLAIN_TEXT = "tex2jax_ignore mathjax_ignore"  # so that a notebook leaves a $ in a label alone
+# A chain's mixing can be measured for a column this likely, and an indicator that flips this often.
+LEAST_MEASURED_PIP, LEAST_FLIPS = 0.02, 10
+LEAST_COMPARED_PIP = 0.3  # below it, only the inclusion probabilities are compared
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -198,9 +201,9 @@ def _chain_errors(selection: xr.Dataset, posterior: xr.Dataset) -> dict[str, np.
     included, effects = effect_draws(selection, posterior)
     size, squares = count_draws(posterior), (effects - effects.mean(axis=0)) ** 2
     # The rarest columns move too seldom to measure, so they borrow the others' worst mixing.
-    measured = selection["pip"].to_numpy() > 0.02
+    measured = selection["pip"].to_numpy() > LEAST_MEASURED_PIP
     # So does an indicator that flips too seldom to show how well it mixes.
-    seldom_flips = np.count_nonzero(np.diff(included, axis=0), axis=0) < 10
+    seldom_flips = np.count_nonzero(np.diff(included, axis=0), axis=0) < LEAST_FLIPS
     errors = {}
     for name, draws in zip(STATISTICS, (included, effects, squares), strict=True):
         ess = np.full(len(measured), np.nan)
@@ -223,7 +226,7 @@ def _gaps(table: pd.DataFrame, reference: pd.DataFrame) -> pd.DataFrame:
     """One row for each coefficient and statistic."""
     threshold = -ndtri(FALSE_ALARM_RATE / (2 * len(STATISTICS) * len(table)))
     # The moments of an effect that is nearly always zero say no more than its pip does.
-    likely = np.maximum(table["pip"], reference["pip"]) > 0.3
+    likely = np.maximum(table["pip"], reference["pip"]) > LEAST_COMPARED_PIP
     sd = np.maximum(table["sd"], reference["sd"]).where(likely, np.inf)
     pieces = []
     for name in STATISTICS:

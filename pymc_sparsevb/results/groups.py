@@ -11,12 +11,12 @@ import pymc as pm
 import xarray as xr
 from scipy.sparse import issparse
 
-from pymc_sparsevb.arrays import Array, Floats, Indices
+from pymc_sparsevb.arrays import Array, Indices
 from pymc_sparsevb.columns import LARGE_DESIGN
 from pymc_sparsevb.compat import constant_variables
-from pymc_sparsevb.reading.regression.priors import FreeVariable
+from pymc_sparsevb.reading.regression.priors import OFF, ON, FreeVariable
 from pymc_sparsevb.reading.regression.read import Regression
-from pymc_sparsevb.selection.problem.posterior import Draws, Marginals
+from pymc_sparsevb.selection.problem.posterior import Draws, Marginals, StandardErrors
 
 FORMAT_VERSION = 1
 LABEL_TYPES = {"str": str, "int": int, "float": float}
@@ -92,17 +92,17 @@ def layout_dataset(regression: Regression, summary: Mapping[str, Array]) -> xr.D
     indicator_variable, indicator_entry = _places(priors.indicators, design.indicator)
     arrays = {
         **summary,
-        "prior_inclusion": regression.problem.prior_inclusion[: len(design.slab)],
+        "prior_inclusion": regression.problem.model_prior.inclusion[: len(design.slab)],
         "label_type": np.array([type(label).__name__ for label in regression.labels]),
         "slab_variable": slab_variable,
         "slab_entry": slab_entry,
         "indicator_variable": indicator_variable,
         "indicator_entry": indicator_entry,
-        "scale": np.where(design.silenced, 0.0, design.scale[0]),
-        "shift": design.shift[0],
+        "scale": np.where(design.silenced, 0.0, design.scale[ON]),
+        "shift": design.shift[ON],
     }
     if len(design.spiked):
-        arrays |= {"spike_scale": design.scale[1], "spike_shift": design.shift[1]}
+        arrays |= {"spike_scale": design.scale[OFF], "spike_shift": design.shift[OFF]}
     if regression.inverted.any():
         arrays["inverted"] = regression.inverted.astype(np.int8)
     sizes = {variable.name: prod(variable.shape) for variable in priors.indicators + priors.slabs}
@@ -129,9 +129,9 @@ def _places(variables: list[FreeVariable], numbers: Indices) -> tuple[Array, Ind
 
 
 def selection_dataset(
-    regression: Regression, marginals: Marginals, errors: Floats | None = None
+    regression: Regression, marginals: Marginals, errors: StandardErrors | None = None
 ) -> xr.Dataset:
-    """`errors` holds the Monte Carlo errors of the probabilities and, in sds, of the moments."""
+    """The `selection` group: each coefficient's summaries, with any Monte Carlo errors."""
     count, spiked = len(regression.labels), regression.design.spiked
     inclusion, mean = marginals.inclusion[:count], marginals.mean_if_included[:count]
     within = marginals.variance_if_included[:count]
@@ -151,12 +151,15 @@ def selection_dataset(
     }
     if errors is not None:
         # A seldom included effect is as uncertain as its inclusion probability makes it.
-        errors, square = errors[:, :count], within + mean**2
+        errors = StandardErrors(*(each[:count] for each in errors))
+        square = within + mean**2
         sd = np.maximum(summary["sd"], 1e-300)
-        summary["pip_mcse"] = errors[0]
-        summary["mean_mcse"] = np.where(errors[1] > 0, errors[1] * sd, errors[0] * np.sqrt(square))
+        summary["pip_mcse"] = errors.inclusion
+        summary["mean_mcse"] = np.where(
+            errors.mean > 0, errors.mean * sd, errors.inclusion * np.sqrt(square)
+        )
         summary["sd_mcse"] = np.where(
-            errors[2] > 0, errors[2] * sd, np.minimum(errors[0] * square / (2 * sd), sd)
+            errors.sd > 0, errors.sd * sd, np.minimum(errors.inclusion * square / (2 * sd), sd)
         )
     return layout_dataset(regression, summary)
 
@@ -170,7 +173,7 @@ def sample_stats(
     The one flag that ArviZ reads is `diverging`, so it marks the last draws of such a fit.
     """
     problem = regression.problem
-    masked = (problem.indicators >= 0) & ~problem.is_spike
+    masked = (problem.groups.indicators >= 0) & ~problem.groups.is_spike
     diverging = np.zeros(shape, bool)
     diverging[:, -1] = not converged
     size = np.bincount(draws.draw[masked[draws.column]], minlength=prod(shape))

@@ -23,7 +23,7 @@ ESTIMATE: Layout = {
 QUANTILES: Layout = {
     "surface_levels": ("levels", ("level",)),
     "surface_baseline": ("baseline", ("level",)),
-    "surface_anchors": ("anchors", ("anchor", "axis")),
+    "surface_anchors": ("design_points", ("anchor", "axis")),
     "surface_weights": ("weights", ("anchor", "level")),
     "surface_length": ("length", ()),
     "surface_effective_size": ("effective_size", ()),

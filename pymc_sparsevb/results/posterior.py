@@ -8,9 +8,10 @@ import numpy as np
 from pymc_sparsevb.arrays import Array, Floats
 from pymc_sparsevb.reading.affine.forms import ABSENT
 from pymc_sparsevb.reading.regression.deterministics import compute_deterministics
+from pymc_sparsevb.reading.regression.priors import OFF, ON
 from pymc_sparsevb.reading.regression.read import Regression
 from pymc_sparsevb.runtime.workers import Mapper
-from pymc_sparsevb.selection.problem.model_prior import draw_rates
+from pymc_sparsevb.selection.problem.beta_binomial import draw_rates
 from pymc_sparsevb.selection.problem.posterior import Draws
 
 LARGEST_EXPONENT = 300.0
@@ -51,7 +52,7 @@ def posterior_arrays(
     for start in range(0, size, step):
         count = min(step, size - start)
         own = (effects.draw >= start) & (effects.draw < start + count)
-        scales = effects.scales.reshape(size, len(regression.scales))[start : start + count]
+        scales = effects.log_scales.reshape(size, len(regression.scales))[start : start + count]
         piece = Draws(effects.draw[own] - start, effects.column[own], effects.effect[own], scales)
         for name, array in _variables(regression, piece, names, count, rng, mapper).items():
             if count == size:
@@ -72,27 +73,27 @@ def _variables(
     mapper: Mapper,
 ) -> dict[str, Array]:
     design, priors = regression.design, regression.priors
-    coordinates = effects.scales
+    log_scales = effects.log_scales
     # A spike is a column of its own in the problem, and the same coefficient here.
     column = effects.fold_spikes(regression.problem).column
-    state = (regression.problem.is_spike[effects.column] != regression.inverted[column]) * 1
+    state = (regression.problem.groups.is_spike[effects.column] != regression.inverted[column]) * 1
 
     indicators = np.zeros((size, len(priors.probability)), np.int64)
-    switched_on = (design.indicator[column] != ABSENT) & (state == 0)
+    switched_on = (design.indicator[column] != ABSENT) & (state == ON)
     indicators[effects.draw[switched_on], design.indicator[column[switched_on]]] = 1
     arrays = _complete_indicators(regression, indicators, rng)
 
     # Whatever the data don't reach is a draw from its prior, masked-out coefficients included.
-    slabs = _prior_slabs(regression, indicators, coordinates, rng, mapper)
+    slabs = _prior_slabs(regression, indicators, log_scales, rng, mapper)
     scale = design.scale[state, column]
-    for powers, coordinate in zip(regression.scales.values(), coordinates.T, strict=True):
-        scale = scale * _exp(powers.design[state, column] * coordinate[effects.draw])
+    for powers, log_scale in zip(regression.scales.values(), log_scales.T, strict=True):
+        scale = scale * _exp(powers.design[state, column] * log_scale[effects.draw])
     slabs[effects.draw, design.slab[column]] = (
         effects.effect - design.shift[state, column]
     ) / scale
 
-    for variable, coordinate in zip(regression.scales, coordinates.T, strict=True):
-        arrays[variable.name] = variable.value(coordinate).reshape(size, *[1] * variable.draw.ndim)
+    for variable, log_scale in zip(regression.scales, log_scales.T, strict=True):
+        arrays[variable.name] = variable.value(log_scale).reshape(size, *[1] * variable.draw.ndim)
     wanted = [name for name in names if name in regression.graph.derived]
     arrays |= compute_deterministics(regression, wanted, indicators, slabs, arrays, rng)
     for variables, table in ((priors.indicators, indicators), (priors.slabs, slabs)):
@@ -107,7 +108,7 @@ def _complete_indicators(
     """Draw the inclusion probabilities, and in place the indicators that switch no column."""
     size, sources = len(indicators), regression.sources
     used = np.isin(np.arange(len(sources)), regression.design.indicator)
-    chances, arrays = regression.priors.probability[~used], {}
+    probabilities, arrays = regression.priors.probability[~used], {}
     if regression.rates:
         parameters = np.hstack([rate.parameters for rate in regression.rates])
         counted, ones = used & (sources != ABSENT), np.zeros((parameters.shape[1], size))
@@ -115,18 +116,18 @@ def _complete_indicators(
             ones[entry] = indicators[:, counted & (sources == entry)].sum(axis=1)
         totals = np.bincount(sources[counted], minlength=len(ones))
         values = draw_rates(parameters, ones.T, totals - ones.T, rng)
-        chances = np.where(sources[~used] == ABSENT, chances, values[:, sources[~used]])
+        probabilities = np.where(sources[~used] == ABSENT, probabilities, values[:, sources[~used]])
         edges = np.cumsum([len(rate.mean) for rate in regression.rates])[:-1]
         for rate, piece in zip(regression.rates, np.split(values, edges, axis=1), strict=True):
             arrays[rate.name] = piece.reshape(size, *rate.shape)
-    indicators[:, ~used] = rng.random((size, (~used).sum())) < chances
+    indicators[:, ~used] = rng.random((size, (~used).sum())) < probabilities
     return arrays
 
 
 def _prior_slabs(
     regression: Regression,
     indicators: Array,
-    coordinates: Floats,
+    log_scales: Floats,
     rng: np.random.Generator,
     mapper: Mapper,
 ) -> Floats:
@@ -138,14 +139,14 @@ def _prior_slabs(
     def draw(rows: slice, generator: np.random.Generator) -> None:
         def now(table: Floats) -> Floats:
             if (priors.switch == ABSENT).all():
-                return table[0]
-            return np.where(indicators[rows][:, priors.switch] == 1, table[0], table[1])
+                return table[ON]
+            return np.where(indicators[rows][:, priors.switch] == 1, table[ON], table[OFF])
 
         chain = generator.standard_normal(out=slabs[rows])
         chain *= now(sds)
-        for powers, coordinate in zip(regression.scales.values(), coordinates.T, strict=True):
+        for powers, log_scale in zip(regression.scales.values(), log_scales.T, strict=True):
             if powers.prior.any():
-                chain *= _exp(now(powers.prior) * coordinate[rows, None])
+                chain *= _exp(now(powers.prior) * log_scale[rows, None])
         if priors.mean.any():
             chain += now(priors.mean)
 

@@ -15,7 +15,7 @@ from pymc_sparsevb.compat import Result, get_group
 from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.reading.affine import forms
 from pymc_sparsevb.reading.regression.prediction import read_new_predictor
-from pymc_sparsevb.reading.regression.priors import FreeVariable, Priors
+from pymc_sparsevb.reading.regression.priors import ON, FreeVariable, Priors
 from pymc_sparsevb.results.access import (
     all_coefficients,
     count_draws,
@@ -130,7 +130,7 @@ def _points(
         if missing := missing_variables(layout, posterior):
             raise ValueError(f"predict needs draws of {quoted(missing)}. Keep them in var_names.")
         return _with_effects(layout, priors, effect_draws(layout, posterior)[1], *points)
-    prior = (np.tile(each, (len(effects), 1)) for each in (priors.probability, priors.mean[0]))
+    prior = (np.tile(each, (len(effects), 1)) for each in (priors.probability, priors.mean[ON]))
     return _with_effects(all_coefficients(get_selection(idata, model)), priors, effects, *prior)
 
 

@@ -8,17 +8,17 @@ from scipy.special import logsumexp
 
 from pymc_sparsevb.arrays import Array, Floats, Indices
 from pymc_sparsevb.runtime.progress import silent
-from pymc_sparsevb.selection.fit import search_modes
+from pymc_sparsevb.selection.fit import fit_mean_field
 from pymc_sparsevb.selection.linear.initial_values import prepare
-from pymc_sparsevb.selection.mcmc.until_precise import LEAST_CHAINS, calibrate
+from pymc_sparsevb.selection.mcmc.until_precise import LEAST_CHAINS, sample_until_precise
 from pymc_sparsevb.selection.modes.search import find_modes
 from pymc_sparsevb.selection.problem.posterior import Draws, Position
 from pymc_sparsevb.selection.problem.regression import Problem
+from pymc_sparsevb.selection.problem.scales import NOISE
 from pymc_sparsevb.selection.variational.cavi import published_sweeps
-from pymc_sparsevb.selection.variational.optimise import mean_field_steps
 from pymc_sparsevb.selection.variational.state import Optimum, draw_effects
 
-# A deviance averages over all the columns, so it needs less of the walk than each column does.
+# A deviance averages over all the columns, so it needs a shorter run than each column does.
 COARSENESS = 4
 # Columns this faint don't move a prediction, but the paper's prior keeps thousands of them active.
 NEGLIGIBLE = 3e-3
@@ -69,22 +69,22 @@ def score_fold(
     rng: np.random.Generator,
 ) -> Score:
     """Fit the other rows. Predict by averaging over draws or, with none, at the mean effects."""
-    training, coordinates = prepare(problem.take(np.flatnonzero(~held_out)))
+    training, log_scales = prepare(problem.take(np.flatnonzero(~held_out)))
     test = problem.take(np.flatnonzero(held_out))
     if method == "calibrated":
         n_draws += -n_draws % LEAST_CHAINS
     mean, draws, converged = _fit(
         training,
-        coordinates,
+        log_scales,
         method,
         diagonal,
-        n_draws or PLUG_IN_DRAWS * bool(coordinates.size),
+        n_draws or PLUG_IN_DRAWS * bool(log_scales.size),
         rng,
     )
     effects = draws.as_matrix(n_draws, problem.n_columns) if n_draws else mean[None]
     likelihood = test.likelihood
     if problem.scales:
-        noise = problem.scale_classes[0][-1] @ draws.scales.T
+        noise = problem.scale_classes.powers[NOISE] @ draws.log_scales.T
         variances = np.exp(2 * (noise if n_draws else noise.mean(keepdims=True)))
         likelihood = likelihood.with_noise(variances[:, None])
     log_densities = (
@@ -100,17 +100,19 @@ def score_fold(
 
 def _fit(
     problem: Problem,
-    coordinates: Floats,
+    log_scales: Floats,
     method: str,
     diagonal: bool,
     n_draws: int,
     rng: np.random.Generator,
 ) -> tuple[Floats, Draws, bool]:
-    first = Position.empty(problem, coordinates)
+    first = Position.empty(problem, log_scales)
     if method == "calibrated":
-        # The walk forgets its start, so the search for modes will do, without a variational fit.
+        # A chain forgets its start, so the search for modes will do, without a variational fit.
         modes, each = find_modes(problem, first, rng), -(-n_draws // LEAST_CHAINS)
-        fit = calibrate(problem, modes, LEAST_CHAINS, each, rng, map, silent, coarseness=COARSENESS)
+        fit = sample_until_precise(
+            problem, modes, LEAST_CHAINS, each, rng, map, silent, coarseness=COARSENESS
+        )
         mean = fit.marginals.inclusion * fit.marginals.mean_if_included
         return mean, fit.draws, not fit.complaint
     if method == "paper":
@@ -118,8 +120,6 @@ def _fit(
         ((q, converged),) = deque(sweeps, maxlen=1)
         optimum = Optimum(q, np.empty(0), converged)
     else:
-        (optimum,) = deque(mean_field_steps(problem, first, silent), maxlen=1)
-        if problem.scales:
-            optimum, _ = search_modes(problem, optimum, rng, silent)
+        optimum = fit_mean_field(problem, first, rng, silent, survives_interrupt=False)
     q = optimum.approximation
     return q.inclusion * q.mean, draw_effects(optimum, problem, n_draws, rng), optimum.converged

@@ -1,36 +1,84 @@
-"""The steps of a fit in order: the variational optimum, the search for modes, and the walk."""
+"""The steps of `fit_mfvb` in order: the variational optimum, the search for modes, the chains."""
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from pymc_sparsevb.runtime.interrupts import keeping_finished_work
 from pymc_sparsevb.runtime.progress import Report
 from pymc_sparsevb.runtime.workers import Mapper
-from pymc_sparsevb.selection.mcmc.convergence import WalkFit
-from pymc_sparsevb.selection.mcmc.until_precise import calibrate
+from pymc_sparsevb.selection.mcmc.run import ChainFit
+from pymc_sparsevb.selection.mcmc.until_precise import sample_until_precise
 from pymc_sparsevb.selection.modes.search import PosteriorMode, find_modes
 from pymc_sparsevb.selection.problem.posterior import Position
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.screening import (
-    calibrate_screened,
     can_screen,
+    sample_screened,
     screened_modes,
     screened_steps,
 )
 from pymc_sparsevb.selection.variational.optimise import mean_field_steps
 from pymc_sparsevb.selection.variational.state import Optimum
 
-# A mode is another reading of the data if a scale's coordinate is this far from the optimum's.
-OTHER_READING = 0.5
+# A mode is another reading of the data if one of its log scales is this far from the optimum's, and
+# this many of its own sds.
+OTHER_READING, OTHER_READING_SDS = 0.5, 3
 
 
-def variational_steps(problem: Problem, first: Position, report: Report) -> Iterator[Optimum]:
+def fit_mean_field(
+    problem: Problem,
+    first: Position,
+    rng: np.random.Generator,
+    report: Report,
+    *,
+    survives_interrupt: bool,
+) -> Optimum:
+    """The best bound that the search finds, starting from the model and the scales of `first`."""
+    steps = _variational_steps(problem, first, report)
+    optimum = last_step(steps, report, survives_interrupt=survives_interrupt)
+    if problem.scales and optimum.converged:
+        optimum, _ = _search_modes(problem, optimum, rng, report)
+    return optimum
+
+
+def fit_exactly(
+    problem: Problem,
+    first: Position,
+    chains: int,
+    draws: int,
+    rng: np.random.Generator,
+    mapper: Mapper,
+    report: Report,
+) -> tuple[Optimum, ChainFit]:
+    """The variational optimum, and the chains that start from the modes that it leads to."""
+    optimum = last_step(
+        _variational_steps(problem, first, report), report, survives_interrupt=False
+    )
+    optimum, modes = _search_modes(problem, optimum, rng, report)
+    options = chains, draws, rng, mapper, report
+    if optimum.shortlist is None:
+        return optimum, sample_until_precise(problem.dense(), modes, *options)
+    return optimum, sample_screened(problem, optimum.shortlist, modes, *options)
+
+
+def last_step(steps: Iterator[Optimum], report: Report, *, survives_interrupt: bool) -> Optimum:
+    """Run an ascent to its end. After Ctrl-C, it may return the last step that was finished."""
+    optimum = next(steps)
+    with keeping_finished_work(lambda: survives_interrupt) as interrupt:
+        for sweeps, optimum in enumerate(steps, start=2):  # noqa: B007
+            report("Coordinate ascent", sweeps, None)
+    return replace(optimum, converged=False) if interrupt.happened else optimum
+
+
+def _variational_steps(problem: Problem, first: Position, report: Report) -> Iterator[Optimum]:
     steps = screened_steps if can_screen(problem) else mean_field_steps
     return steps(problem, first, report)
 
 
-def search_modes(
+def _search_modes(
     problem: Problem, optimum: Optimum, rng: np.random.Generator, report: Report
 ) -> tuple[Optimum, list[PosteriorMode]]:
     """The posterior's modes, and a better optimum if the best of them has other scales.
@@ -45,23 +93,8 @@ def search_modes(
     else:
         modes = screened_modes(problem, start, rng)
     best = modes[0]
-    distances = np.abs(best.position.coordinates - start.coordinates)
-    if (distances > np.maximum(3 * best.spreads, OTHER_READING)).any():
-        (rival,) = deque(variational_steps(problem, best.position, report), maxlen=1)
+    distances = np.abs(best.position.log_scales - start.log_scales)
+    if (distances > np.maximum(OTHER_READING_SDS * best.spreads, OTHER_READING)).any():
+        (rival,) = deque(_variational_steps(problem, best.position, report), maxlen=1)
         optimum = max(optimum, rival, key=lambda each: each.bounds[-1])
     return optimum, modes
-
-
-def sample_until_precise(
-    problem: Problem,
-    optimum: Optimum,
-    modes: list[PosteriorMode],
-    chains: int,
-    draws: int,
-    rng: np.random.Generator,
-    mapper: Mapper,
-    report: Report,
-) -> WalkFit:
-    if (shortlist := optimum.shortlist) is None:
-        return calibrate(problem.dense(), modes, chains, draws, rng, mapper, report)
-    return calibrate_screened(problem, shortlist, modes, chains, draws, rng, mapper, report)

@@ -1,17 +1,17 @@
 """Fit a large design through a shortlist of its columns.
 
 One matrix product scores every column against the fit so far. The promising ones join the
-shortlist, until no other would enter or replace a member.
+shortlist, until no other would enter the model or replace a column in it.
 
-Faint columns add up, so the walk can't simply leave them out. It takes column j with probability
-share_j = min(1, chance_j / FAINT), and divides its prior odds by share_j: a sample then stands in
-for them all. Afterwards every column is scored again at states of the walk. That gives the faint
-ones their estimates, and repeats the walk if one was underrated.
+Faint columns add up, so the chains can't simply leave them out. They are given column j with the
+probability share_j = min(1, prospect_j / FAINT), and its prior odds are divided by share_j. A
+sample then stands in for them all. Afterwards every column is scored again at states of the chains.
+That gives the faint ones their estimates, and repeats the run if one was underrated.
 """
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
@@ -21,36 +21,48 @@ from pymc_sparsevb.columns import Columns
 from pymc_sparsevb.runtime.progress import Report
 from pymc_sparsevb.runtime.workers import Mapper
 from pymc_sparsevb.selection.linear.newton import fit_members
-from pymc_sparsevb.selection.linear.sweep import Scan, sites_at
-from pymc_sparsevb.selection.mcmc.chain import scan_position
-from pymc_sparsevb.selection.mcmc.convergence import WalkFit, among_all_columns
+from pymc_sparsevb.selection.linear.sites import sites_at
+from pymc_sparsevb.selection.linear.sweep import Scan, scan_at
+from pymc_sparsevb.selection.mcmc.convergence import among_all_columns
 from pymc_sparsevb.selection.mcmc.estimates import with_unseen_visit
-from pymc_sparsevb.selection.mcmc.until_precise import calibrate
-from pymc_sparsevb.selection.modes.candidates import find_finalists, scan_at
+from pymc_sparsevb.selection.mcmc.run import ChainFit
+from pymc_sparsevb.selection.mcmc.until_precise import sample_until_precise
+from pymc_sparsevb.selection.modes.finalists import find_finalists
 from pymc_sparsevb.selection.modes.search import PosteriorMode, find_modes
 from pymc_sparsevb.selection.problem.copies import average_copies
-from pymc_sparsevb.selection.problem.posterior import Marginals, Position
+from pymc_sparsevb.selection.problem.posterior import (
+    EffectMoments,
+    Marginals,
+    Position,
+    StandardErrors,
+)
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.variational.optimise import mean_field_steps
 from pymc_sparsevb.selection.variational.state import Optimum, Shortlist
 
-FAINT = 0.005
-UNDERRATED = 6  # times the chance that a column's share allowed for
-PROMISING_LOG_ODDS = -1.0
-FEWEST_COLUMNS, HANDY_ENTRIES = 24, 500_000  # for the first shortlist, and for the stand-ins
-MOST_SCAN_ENTRIES = 30_000_000
-MOST_WALKS = 4
+FAINT = 0.005  # an inclusion probability; a likelier column is always given to the chains
+# A column was underrated if it turns out this many times likelier than its share allowed for.
+UNDERRATED = 6
+# Some always are, by chance. Together they may hold this much, plus this share of the faint ones'
+# sum.
+UNDERRATED_TOTAL, UNDERRATED_SHARE = 0.03, 0.1
+MOST_RUNS = 4  # after which the fit says that it didn't converge
+PROMISING_LOG_ODDS = -1.0  # the shortlist grows while a column outside it has better odds
+# A handful, for the first shortlist and for the stand-ins, is as many columns as have this many
+# entries in all. But it is no fewer than the least, nor more than one in so many of the design's.
+HANDY_ENTRIES, FEWEST_COLUMNS, ONE_IN = 500_000, 24, 16
+MOST_SCAN_ENTRIES = 30_000_000  # included columns times all columns; more would fill the memory
 
 
 def can_screen(problem: Problem) -> bool:
-    return isinstance(problem.columns, Columns) and not problem.units
+    return isinstance(problem.columns, Columns) and not problem.groups.wide
 
 
 def screened_steps(problem: Problem, first: Position, report: Report) -> Iterator[Optimum]:
     """The mean-field optimum on ever longer shortlists, with w = 0 for the other columns."""
-    chosen, coordinates = np.flatnonzero(first.included), first.coordinates
-    start = fit_members(problem.at(coordinates), chosen).point
-    log_odds = _prospects(scan_at(problem, Position.of(problem, chosen, start, coordinates)))
+    chosen, log_scales = np.flatnonzero(first.included), first.log_scales
+    start = fit_members(problem.at(log_scales), chosen).point
+    log_odds = _prospects(scan_at(problem, Position.of(problem, chosen, start, log_scales)))
     while True:
         count = max(_handful(problem), len(chosen))
         log_odds[chosen] = -np.inf
@@ -65,10 +77,11 @@ def screened_steps(problem: Problem, first: Position, report: Report) -> Iterato
             return
         optimum = replace(optimum, shortlist=Shortlist(chosen, np.empty(0)))
         log_odds = _prospects(scan_at(problem, optimum.position(problem)))
-        done = np.delete(log_odds, chosen).max() < PROMISING_LOG_ODDS
+        left_out = ~np.isin(np.arange(problem.n_columns), chosen)
+        done = log_odds[left_out].max() < PROMISING_LOG_ODDS
         yield replace(
             optimum,
-            bounds=optimum.bounds + _log_prior_of_the_rest(problem, chosen),
+            bounds=optimum.bounds + problem.model_prior.log_prior_of_excluding(left_out),
             converged=bool(done and optimum.converged),
             shortlist=Shortlist(chosen, expit(log_odds)),
         )
@@ -95,7 +108,7 @@ def screened_modes(
     return [replace(mode, position=mode.position.widen(problem, chosen)) for mode in modes]
 
 
-def calibrate_screened(
+def sample_screened(
     problem: Problem,
     shortlist: Shortlist,
     modes: list[PosteriorMode],
@@ -104,38 +117,75 @@ def calibrate_screened(
     rng: np.random.Generator,
     mapper: Mapper,
     report: Report,
-) -> WalkFit:
-    """`calibrate` on the columns that matter, and on stand-ins for the others."""
+) -> ChainFit:
+    """`sample_until_precise` on the columns that matter, and on stand-ins for the others."""
     in_a_mode = np.any([mode.position.included for mode in modes], axis=0)
-    chances = np.where(in_a_mode, 1.0, shortlist.chances)
-    for _ in range(MOST_WALKS):
-        shares = np.clip(chances / FAINT, min(_handful(problem) / problem.n_columns, 1), 1)
+    prospects = np.where(in_a_mode, 1.0, shortlist.probabilities)
+    for _ in range(MOST_RUNS):
+        shares = np.clip(prospects / FAINT, min(_handful(problem) / problem.n_columns, 1), 1)
         chosen = _sample(shares, rng)
-        short = replace(problem.restrict(chosen), boosts=-np.log(shares[chosen]))
+        short = problem.restrict(chosen)
+        raised = replace(short.model_prior, extra_log_odds=-np.log(shares[chosen]))
+        short = replace(short, model_prior=raised)
         near = [replace(mode, position=mode.position.restrict(chosen)) for mode in modes]
-        fit = calibrate(short, near, chains, draws, rng, mapper, report)
+        fit = sample_until_precise(short, near, chains, draws, rng, mapper, report)
         report("Checking the other columns", 0, None)
-        table, errors, seen = _score_all(problem, chosen, short, fit)
-        faint = shares < 1
-        underrated = faint & (seen > UNDERRATED * FAINT * shares)
-        sound = seen[faint].max(initial=0) < UNDERRATED * FAINT
-        sound &= seen[underrated].sum() < 0.03 + 0.1 * seen[faint].sum()
-        if sound or fit.complaint:
+        scores = _score_all(problem, chosen, short, fit)
+        if (is_sound := _bears_out(scores.prospects, shares)) or fit.complaint:
             break
-        chances = np.maximum(chances, seen)
+        prospects = np.maximum(prospects, scores.prospects)
+    if not (is_sound or fit.complaint):
+        fit = replace(fit, complaint="Its shortlist kept missing likely columns")
+    return _widen_fit(problem, fit, scores, chosen, shares)
 
-    # A few states tell the faint columns apart, but the whole walk knows their total better.
-    sure, stand_ins = ~faint[chosen], chosen[faint[chosen]]
-    scored = (table[0, stand_ins] / (shares[stand_ins] + table[0, stand_ins])).sum()
-    walked = fit.marginals.inclusion[~sure].sum()
-    table[0] = np.minimum(table[0] * (walked + FAINT) / (scored + FAINT), 1)
-    own = fit.marginals
-    table[:, chosen[sure]] = np.array(
-        [own.inclusion, own.mean_if_included, own.variance_if_included]
-    )[:, sure]
-    errors[0] = with_unseen_visit(problem, errors[0], fit.iterations)
-    errors[:, chosen[sure]] = fit.errors[:, sure]
-    marginals, errors = average_copies(problem, Marginals(*table), errors)
+
+@dataclass(frozen=True)
+class _Scores:
+    """Every column's estimates from scans alone, averaged over some states of the chains."""
+
+    marginals: Marginals
+    inclusion_errors: Floats
+    prospects: Floats  # the probability of being in, beside the others or in place of one
+
+
+def _bears_out(prospects: Floats, shares: Floats) -> bool:
+    """Whether the columns that were taken for faint still look so, after the run."""
+    faint = prospects[shares < 1]
+    underrated = faint[faint > UNDERRATED * FAINT * shares[shares < 1]]
+    return bool(
+        faint.max(initial=0) < UNDERRATED * FAINT
+        and underrated.sum() < UNDERRATED_TOTAL + UNDERRATED_SHARE * faint.sum()
+    )
+
+
+def _widen_fit(
+    problem: Problem, fit: ChainFit, scores: _Scores, chosen: Indices, shares: Floats
+) -> ChainFit:
+    """The chains' own estimates for the columns that they were sure to get, and else the scans'."""
+    is_sure, own, scanned = shares[chosen] == 1, fit.marginals, scores.marginals
+
+    def merged(of_scans: Floats, of_chains: Floats) -> Floats:
+        values = of_scans.copy()
+        values[chosen[is_sure]] = of_chains[is_sure]
+        return values
+
+    # A few states tell the faint columns apart, but the whole run knows their total better.
+    stand_ins = chosen[~is_sure]
+    faint = scanned.inclusion[stand_ins]
+    expected, found = (faint / (shares[stand_ins] + faint)).sum(), own.inclusion[~is_sure].sum()
+    inclusion = np.minimum(scanned.inclusion * (found + FAINT) / (expected + FAINT), 1)
+    marginals = Marginals(
+        merged(inclusion, own.inclusion),
+        merged(scanned.mean_if_included, own.mean_if_included),
+        merged(scanned.variance_if_included, own.variance_if_included),
+    )
+    of_inclusion = with_unseen_visit(problem, scores.inclusion_errors, fit.iterations)
+    errors = StandardErrors(
+        merged(of_inclusion, fit.errors.inclusion),
+        merged(np.zeros(problem.n_columns), fit.errors.mean),
+        merged(np.zeros(problem.n_columns), fit.errors.sd),
+    )
+    marginals, errors = average_copies(problem, marginals, errors)
     r_hat, ess = among_all_columns(
         problem, chosen, np.array([fit.diagnostics.r_hat, fit.diagnostics.ess])
     )
@@ -146,7 +196,6 @@ def calibrate_screened(
         errors=errors,
         diagnostics=replace(fit.diagnostics, r_hat=r_hat, ess=ess),
         moves=[*fit.moves, f"a shortlist of {len(chosen)} columns"],
-        complaint=fit.complaint or ("" if sound else "Its shortlist kept missing likely columns"),
         shares=shares,
     )
 
@@ -158,32 +207,31 @@ def _sample(shares: Floats, rng: np.random.Generator) -> Indices:
     return np.sort(order[(np.diff(counts) > 0) | (shares[order] == 1)])
 
 
-def _score_all(
-    problem: Problem, chosen: Indices, short: Problem, fit: WalkFit
-) -> tuple[Floats, Floats, Floats]:
-    """Averaged over some states of the walk: the marginals, their errors, and the prospects."""
+def _score_all(problem: Problem, chosen: Indices, short: Problem, fit: ChainFit) -> _Scores:
     mean = fit.marginals.inclusion * fit.marginals.mean_if_included
-    sites, no_loose = (
-        sites_at(problem, short.offset + mean @ short.columns),
-        np.zeros(problem.n_columns, bool),
-    )
-    scored: dict[bytes, Floats] = {}
+    sites = sites_at(problem, short.offset + mean @ short.columns)
+    # A scan is a pass over the whole design, so states that are much alike share one.
+    scans: dict[bytes, tuple[EffectMoments, Floats]] = {}
     states = []
     for end in fit.ends:
-        key = end.included.tobytes() + end.coordinates.round(1).tobytes()
-        if key not in scored:
-            scan = scan_position(problem, sites, no_loose, end.widen(problem, chosen))
-            scored[key] = np.vstack([scan.inclusion_moments(), expit(_prospects(scan))])
-        states.append(scored[key])
-    inclusion, first, second, prospects = np.mean(states, axis=0)
-    mean, errors = first / inclusion, np.zeros((3, problem.n_columns))
-    errors[0] = np.std([state[0] for state in states], axis=0) / np.sqrt(len(states) - 1)
+        key = end.included.tobytes() + end.log_scales.round(1).tobytes()
+        if key not in scans:
+            here = scan_at(problem, end.widen(problem, chosen), sites.at(problem, end.log_scales))
+            scans[key] = here.inclusion_moments(), expit(_prospects(here))
+        states.append(scans[key])
+    moments, prospects = zip(*states, strict=True)
+    inclusion, first, second = np.mean(moments, axis=0)
+    mean = first / inclusion
     variance = np.maximum(second / inclusion - mean**2, 0.0)
-    return np.array([inclusion * (problem.prior_inclusion > 0), mean, variance]), errors, prospects
+    return _Scores(
+        Marginals(inclusion * (problem.model_prior.inclusion > 0), mean, variance),
+        np.std([each.inclusion for each in moments], axis=0) / np.sqrt(len(moments) - 1),
+        np.mean(prospects, axis=0),
+    )
 
 
 def _prospects(scan: Scan) -> Floats:
-    """Each column's log odds of being in: beside the members, or in place of one of them."""
+    """Each column's log odds of being in: beside the included ones, or in place of one of them."""
     log_odds = np.sign(scan.pivots) * scan.flip_log_odds
     outside = np.flatnonzero(scan.pivots > 0)
     for member, row in zip(scan.submodel.members, scan.member_rows(), strict=True):
@@ -194,10 +242,4 @@ def _prospects(scan: Scan) -> Floats:
 
 
 def _handful(problem: Problem) -> int:
-    return max(FEWEST_COLUMNS, min(HANDY_ENTRIES // problem.n_rows, problem.n_columns // 16))
-
-
-def _log_prior_of_the_rest(problem: Problem, chosen: Indices) -> float:
-    """A pool's prior counts all of its indicators already."""
-    own = problem.prior_inclusion * (True if problem.pool is None else ~problem.pool.members)
-    return float(np.log1p(-np.delete(own, chosen)).sum())
+    return max(FEWEST_COLUMNS, min(HANDY_ENTRIES // problem.n_rows, problem.n_columns // ONE_IN))

@@ -13,8 +13,8 @@ from scipy.special import expit, log_expit
 import pymc_sparsevb as svb
 from pymc_sparsevb.possibilistic import solve
 from pymc_sparsevb.possibilistic.contours.statistic import Statistic
+from pymc_sparsevb.possibilistic.optimise.climb import find_maximum
 from pymc_sparsevb.possibilistic.optimise.level_sets import Quantity
-from pymc_sparsevb.possibilistic.optimise.maximum import find_maximum
 from pymc_sparsevb.possibilistic.settings import Settings
 from pymc_sparsevb.reading.parametric.read import read_parametric
 
@@ -71,7 +71,10 @@ def test_beyond_its_limits_the_objective_stays_below_the_maximum():
         pm.Gamma("y", pm.HalfFlat("a"), pm.HalfFlat("b"), observed=[3, 5, 18, 43, 91, 230])
     maximum = maximum_of(model)
     points = maximum.estimate.point + np.random.default_rng(0).normal(0, 30, (500, 2))
-    assert maximum.objective(maximum.data)(points, np.zeros(500, int))[0].max() < maximum.height
+    assert (
+        maximum.objective(maximum.data)(points, np.zeros(500, int))[0].max()
+        < maximum.log_likelihood
+    )
 
 
 def is_separated(X, y):
@@ -123,7 +126,7 @@ def test_separation_is_decided_without_the_search(counts, trials, separated, ori
     def misled(maximum, held):
         return np.full(2, float(not separated))
 
-    monkeypatch.setattr("pymc_sparsevb.possibilistic.optimise.maximum._flat_direction", misled)
+    monkeypatch.setattr("pymc_sparsevb.possibilistic.optimise.limits._flat_direction", misled)
     with pm.Model() as model:
         eta = pm.Flat("a") + pm.Flat("b") * (origin + np.arange(4.0))
         if trials is None:

@@ -13,7 +13,8 @@ from pymc_sparsevb.fitters.questions.inference import Inference
 from pymc_sparsevb.possibilistic.contours.simulation import Simulator, exact_contour
 from pymc_sparsevb.reading.parametric.space import Selection
 
-POINTS_AT_ONCE = 5000
+POINTS_AT_ONCE = 5000  # keeps the searches' arrays small
+HAIR = 1e-5  # in standard errors
 
 
 def contour_at(
@@ -21,12 +22,12 @@ def contour_at(
 ) -> Floats:
     """`exact` has the number of data sets to simulate at each point, and where."""
     quantity, targets, batch = read_points(inference.subject, values)
-    heights, inside = np.zeros(len(targets)), np.flatnonzero(np.isfinite(targets).all(axis=1))
+    possibilities, inside = np.zeros(len(targets)), np.flatnonzero(np.isfinite(targets).all(axis=1))
     for rows in in_pieces(inside, POINTS_AT_ONCE):
-        heights[rows], points = inference.suprema.marginal(quantity, targets[rows])
+        possibilities[rows], points = inference.suprema.marginal(quantity, targets[rows])
         if exact is not None:
-            heights[rows] = exact_contour(inference.contour.statistic, points, *exact)
-    return heights.reshape(batch)[()]
+            possibilities[rows] = exact_contour(inference.contour.statistic, points, *exact)
+    return possibilities.reshape(batch)[()]
 
 
 def possibility_of(inference: Inference, hypothesis: Any) -> float:
@@ -40,7 +41,7 @@ def necessity_of(inference: Inference, hypothesis: Any) -> float:
     for entry in range(len(box.lower)):
         quantity = box.quantity.part(np.array([entry]))
         # A hair beyond the bound, since the bound may be the edge of the support.
-        hair = 1e-5 * inference.suprema.spread(quantity.function)[0]
+        hair = HAIR * inference.suprema.spread(quantity.function)[0]
         for side in ([-np.inf, box.lower[entry] - hair], [box.upper[entry] + hair, np.inf]):
             if np.isfinite(side).any():
                 rival = max(rival, inference.suprema.possibility(quantity, *np.array([side]).T))

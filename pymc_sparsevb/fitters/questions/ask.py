@@ -23,7 +23,7 @@ from pymc_sparsevb.fitters.questions.answers import (
 from pymc_sparsevb.fitters.questions.hypotheses import read_function
 from pymc_sparsevb.fitters.questions.inference import Inference
 from pymc_sparsevb.fitters.questions.storage import recall
-from pymc_sparsevb.fitters.run import workers
+from pymc_sparsevb.fitters.run import start_workers
 from pymc_sparsevb.possibilistic.contours.simulation import Simulator
 from pymc_sparsevb.results.access import interval_tails
 from pymc_sparsevb.runtime.arguments import Seed, as_integer, whole_number
@@ -140,7 +140,7 @@ def asking(
     idata: Result, model: pm.Model | None, random_seed: Seed = None
 ) -> Iterator[tuple["Inference", Simulator]]:
 
-    with workers(None, progressbar=False) as (pool, report), np.errstate(all="ignore"):
+    with start_workers(None, progressbar=False) as (threads, report), np.errstate(all="ignore"):
         inference = recall(idata, model)
         seed = [inference.seed, 1] if random_seed is None else as_integer(random_seed)
-        yield inference, Simulator(np.random.default_rng(seed), pool.scatter, report)
+        yield inference, Simulator(np.random.default_rng(seed), threads.scatter, report)

@@ -20,6 +20,8 @@ from pymc_sparsevb.possibilistic.settings import Settings
 from pymc_sparsevb.possibilistic.solve import DEFAULT_PRECISION, solve
 from pymc_sparsevb.reading.parametric.space import ParameterSpace, Selection
 
+DEPENDENT = 1e-7  # a singular value of slopes of length 1, which differences give to about 1e-8
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -79,7 +81,7 @@ class Subject:
         )
 
     def quantity(self, selection: Selection) -> tuple[Quantity, Chart]:
-        """The selection as a function of the contour's points, as `ParameterSpace.quantity` gives it."""
+        """The selection as a function of the contour's points, with its chart."""
         if self.interest is None:
             return self.space.quantity(selection)
         if selection.entries == self.interest.entries and selection.name == self.interest.name:
@@ -92,7 +94,7 @@ class Subject:
             return Statistic(maximum)
         statistic = Statistic(maximum, self.space.quantity(self.interest)[0])
         sizes = np.linalg.norm(statistic.root, axis=1, keepdims=True)
-        if not sizes.all() or np.linalg.matrix_rank(statistic.root / sizes, 1e-7) < len(sizes):
+        if not sizes.all() or np.linalg.matrix_rank(statistic.root / sizes, DEPENDENT) < len(sizes):
             raise UnsupportedModelError(
                 f"The entries of {self.interest.name!r} don't vary freely with the parameters near "
                 "the estimate, so they have no profile. Name a single entry that does, or a "

@@ -23,6 +23,8 @@ LEVELS = [0.05, 0.1, 0.25, 0.5, 0.75]
 # By the number of dimensions: the points along an axis, and those of the exact contour.
 POINTS, EXACT_POINTS = {1: 301, 2: 61}, {1: 31, 2: 17}
 EXACT_SIMULATIONS = {1: 4000, 2: 1000}
+SHOWN_LEVEL, CORE_LEVEL = 0.005, 0.2  # see `_limits`
+KERNEL_DRAWS = 4000  # a density estimate costs their square
 
 
 def plot_contour(
@@ -55,13 +57,13 @@ def plot_contour(
     def grid(points: dict[int, int]) -> list[Floats]:
         return list(np.meshgrid(*(np.linspace(*ends, points[len(labels)]) for ends in limits)))
 
-    def heights(places: list[Floats], **options: Any) -> Floats:
+    def possibilities(places: list[Floats], **options: Any) -> Floats:
         return contour(idata, dict(zip(labels, places, strict=True)), model=model, **options)
 
     fine, coarse = grid(POINTS), grid(EXACT_POINTS)
-    marks = {inference.settings.method: _draw(ax, fine, heights(fine), "C0", "-", label=True)}
+    marks = {inference.settings.method: _draw(ax, fine, possibilities(fine), "C0", "-", label=True)}
     if exact:
-        values = heights(coarse, exact=True, simulations=EXACT_SIMULATIONS[len(labels)])
+        values = possibilities(coarse, exact=True, simulations=EXACT_SIMULATIONS[len(labels)])
         marks["exact"] = _draw(ax, coarse, values, "k", "." if len(labels) == 1 else ":")
     if posterior is not None:
         values = _posterior_contour(posterior, list(entries.values()), fine)
@@ -85,10 +87,13 @@ def _entries(
 
 
 def _limits(inference: "Inference", selection: "Selection") -> tuple[float, float]:
-    """Where the contour is above 0.005, or less far if it has a long tail."""
+    """The cut at the shown level, but no further from the core than twice its width."""
     suprema = inference.suprema
     values = inference.subject.flat(selection, suprema.cloud)[:, 0]
-    wide, core = (values[(suprema.heights > level) & np.isfinite(values)] for level in (0.005, 0.2))
+    wide, core = (
+        values[(suprema.possibilities > level) & np.isfinite(values)]
+        for level in (SHOWN_LEVEL, CORE_LEVEL)
+    )
     low, high = np.clip(
         [wide.min(), wide.max()], core.min() - 2 * np.ptp(core), core.max() + 2 * np.ptp(core)
     )
@@ -96,11 +101,18 @@ def _limits(inference: "Inference", selection: "Selection") -> tuple[float, floa
 
 
 def _draw(
-    ax: "Axes", places: list[Floats], heights: Floats, colour: str, style: str, label: bool = False
+    ax: "Axes",
+    places: list[Floats],
+    possibilities: Floats,
+    colour: str,
+    style: str,
+    label: bool = False,
 ) -> Any:
     if len(places) == 1:
-        return ax.plot(places[0], heights, style, color=colour)[0]
-    lines = ax.contour(*places, heights, LEVELS, colors=colour, linestyles=style, linewidths=1.2)
+        return ax.plot(places[0], possibilities, style, color=colour)[0]
+    lines = ax.contour(
+        *places, possibilities, LEVELS, colors=colour, linestyles=style, linewidths=1.2
+    )
     if label:
         ax.clabel(lines, fontsize="x-small", fmt="%g")
     return lines.legend_elements()[0][0]
@@ -113,7 +125,7 @@ def _posterior_contour(idata: Result, entries: list["Selection"], places: list[F
     if posterior is None or any(name not in posterior for name in names):
         raise ValueError(f"posterior must be a result of pm.sample with draws of {quoted(names)}.")
     draws = np.vstack([flat_draws(posterior, each.name)[:, each.entries[0]] for each in entries])
-    draws = draws[:, :: -(-draws.shape[1] // 4000)]
+    draws = draws[:, :: -(-draws.shape[1] // KERNEL_DRAWS)]
     density = gaussian_kde(draws)
     at_draws, on_grid = np.sort(density(draws)), density(np.reshape(places, (len(places), -1)))
     return (np.searchsorted(at_draws, on_grid) / len(at_draws)).reshape(places[0].shape)

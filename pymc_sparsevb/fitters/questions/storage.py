@@ -36,6 +36,8 @@ from pymc_sparsevb.results.possibility import (
 )
 
 RECENT_FITS = 16
+# A result keeps the deviance at a few points, to recognise its model on any machine and version.
+PROBES, PROBE_TOLERANCE = 6, 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +62,9 @@ def possibility_dataset(inference: Inference) -> xr.Dataset:
     selections = list(dict.fromkeys([*everything.selections, *inference.subject.selections]))
     values = np.concatenate([space.estimates(each, estimate) for each in selections])
     table = dict(zip((label for s in selections for label in space.labels(s)), values, strict=True))
-    offsets = random_directions(6, len(estimate.point), np.random.default_rng(0)) @ estimate.root.T
+    offsets = (
+        random_directions(PROBES, len(estimate.point), np.random.default_rng(0)) @ estimate.root.T
+    )
     probes = estimate.point + offsets / 2
     variables = {
         "estimate": ("parameter", list(table.values())),
@@ -74,8 +78,8 @@ def possibility_dataset(inference: Inference) -> xr.Dataset:
     if isinstance(contour, StitchedContour):
         if contour.atoms is not None:
             variables |= to_variables(OUTCOMES, contour.atoms)
-        for suffix, surface in zip(VARIANTS, contour.surfaces, strict=False):
-            variables |= to_variables(QUANTILES, surface, suffix)
+        for suffix, interpolant in zip(VARIANTS, contour.interpolants, strict=False):
+            variables |= to_variables(QUANTILES, interpolant, suffix)
     else:
         variables["xi"] = ("axis",) * contour.xi.ndim, contour.xi
     if isinstance(contour, GaussianContour):
@@ -131,7 +135,12 @@ def _rebuild(group: xr.Dataset, model: pm.Model) -> Inference:
         raise ValueError("This result is from a model with other parameters. Pass its own model.")
     maximum = Maximum.of(parametric.problem, estimate)
     deviances = maximum.deviance(stored_array(group, "probe_points"))
-    if not np.allclose(deviances, stored_array(group, "probe_deviances"), rtol=1e-4, atol=1e-4):
+    if not np.allclose(
+        deviances,
+        stored_array(group, "probe_deviances"),
+        rtol=PROBE_TOLERANCE,
+        atol=PROBE_TOLERANCE,
+    ):
         raise ValueError(
             "This result is from a model with another likelihood or other data. Pass its own "
             "model, with any pm.Data set back to the values in observed_data and constant_data."
@@ -145,8 +154,10 @@ def _rebuild(group: xr.Dataset, model: pm.Model) -> Inference:
     if settings.method == "stitched":
         atoms = Outcomes(**to_fields(OUTCOMES, group)) if is_stored(OUTCOMES, group) else None
         suffixes = [suffix for suffix in VARIANTS if is_stored(QUANTILES, group, suffix)]
-        surfaces = tuple(QuantileGP(**to_fields(QUANTILES, group, suffix)) for suffix in suffixes)
-        contour = StitchedContour(statistic, surfaces, atoms)
+        interpolants = tuple(
+            QuantileGP(**to_fields(QUANTILES, group, suffix)) for suffix in suffixes
+        )
+        contour = StitchedContour(statistic, interpolants, atoms)
     elif settings.family == "dirichlet":
         contour = DirichletContour(
             statistic, chart, stored_array(group, "counts"), stored_array(group, "xi")

@@ -1,4 +1,7 @@
-"""What the questions need of any contour, and where its cuts end."""
+"""What the questions need of any contour, where its cuts end, and draws from within it.
+
+The cut at level a is the set where the contour is at least a: a confidence set with coverage 1 - a.
+"""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -10,6 +13,20 @@ from pymc_sparsevb.possibilistic.contours.quantile_gp import radius_of
 from pymc_sparsevb.possibilistic.contours.statistic import Statistic
 from pymc_sparsevb.possibilistic.optimise.level_sets import move_to_level
 from pymc_sparsevb.possibilistic.optimise.rays import FARTHEST, cross, random_directions
+
+# To see if a contour rises to its level again, it is tried on a grid of multiples of the first
+# crossing: densely near that, and three times as densely if it jumps. In one dimension the grid
+# goes on, sparsely, to the far multiples, then over all the range where the deviance is modest, and
+# out to the end of the ray.
+NEAR_MULTIPLES, NEAR_POINTS, JUMPY_POINTS = (0.6, 1.6), 21, 61
+FAR_MULTIPLES = np.geomspace(1.7, 8, 16)
+MODEST_SHARES, MODEST_REACH = np.linspace(0.03, 1, 30), 30  # the second is in standard errors
+TAIL_START, TAIL_POINTS = 1.1, 12
+ZOOMS, ZOOM_POINTS = 4, 12  # the last crossing is then located on ever finer grids
+NEGLIGIBLE = 1e-5  # a possibility
+MOST_REDRAWS = 20  # of a direction; a draw that still finds no end stays at the centre
+LINE_POINTS, LARGEST_RADIUS = 400, 10.0  # for inverting a contour of one dimension
+PATH_KNOTS = 41  # at which the best nuisance values are found, to interpolate between
 
 
 class Contour(Protocol):
@@ -48,9 +65,9 @@ def cut_ends(
     rows = np.flatnonzero(np.isfinite(lengths))
     if not len(rows) or (not contour.jumps and dimension > 1):
         return lengths
-    # A contour that jumps, or has a second peak, can rise to the level again.
-    near = np.linspace(0.6, 1.6, 61 if contour.jumps else 21)
-    far = np.geomspace(1.7, 8, 16) if dimension == 1 else np.empty(0)
+    # A contour that jumps, or has a second maximum, can rise to the level again.
+    near = np.linspace(*NEAR_MULTIPLES, JUMPY_POINTS if contour.jumps else NEAR_POINTS)
+    far = FAR_MULTIPLES if dimension == 1 else np.empty(0)
     grid, every = lengths[rows, None] * np.concatenate([[0], near, far]), np.arange(len(rows))
     if dimension == 1:
         # The contour's first dip can come long before the deviance is large.
@@ -58,13 +75,17 @@ def cut_ends(
             return np.sqrt(contour.statistic.best_given(locate(places))[0])
 
         wide = cross(root_deviance, centre, directions[rows], radius_of(levels[rows], 1) + 1)
-        wide = np.minimum(wide, 30 + 8 * lengths[rows])[:, None] * np.linspace(0.03, 1, 30)
+        wide = (
+            np.minimum(wide, MODEST_REACH + FAR_MULTIPLES[-1] * lengths[rows])[:, None]
+            * MODEST_SHARES
+        )
         grid = np.sort(np.hstack([grid, wide]))
-        grid = np.hstack([grid, np.geomspace(1.1 * grid[:, -1], FARTHEST + 2 * grid[:, -1], 12).T])
-    for attempt in range(4):
+        tail = np.geomspace(TAIL_START * grid[:, -1], FARTHEST + 2 * grid[:, -1], TAIL_POINTS)
+        grid = np.hstack([grid, tail.T])
+    for attempt in range(ZOOMS):
         places = centre + grid[..., None] * directions[rows, None]
-        heights = contour(locate(places.reshape(-1, len(centre)))).reshape(grid.shape)
-        inside = heights >= levels[rows, None]
+        possibilities = contour(locate(places.reshape(-1, len(centre)))).reshape(grid.shape)
+        inside = possibilities >= levels[rows, None]
         if not attempt:
             endless = inside[:, -1] & (dimension == 1)
         inside[:, 0], inside[:, -1] = True, False
@@ -72,7 +93,7 @@ def cut_ends(
         low, high = grid[every, last], grid[every, last + 1]
         if not contour.jumps and ((low <= lengths[rows]) & (lengths[rows] <= high)).all():
             return lengths
-        grid = np.linspace(low, high, 12, axis=1)
+        grid = np.linspace(low, high, ZOOM_POINTS, axis=1)
     lengths[rows] = np.where(endless, np.inf, low)
     return lengths
 
@@ -81,7 +102,7 @@ def line(contour: Contour, count: int) -> Floats:
     """Points in order along a contour of one dimension, out to where it is negligible."""
     statistic = contour.statistic
     sides = np.array([[-1.0], [1.0]]) * np.abs(statistic.root)
-    ends = np.minimum(cut_ends(contour, sides, 1e-5), FARTHEST)
+    ends = np.minimum(cut_ends(contour, sides, NEGLIGIBLE), FARTHEST)
     left, right = (np.sinh(np.linspace(0, np.arcsinh(end), count // 2)) for end in ends)
     return statistic.centre + np.concatenate(
         [left[:0:-1, None] * sides[0], right[:, None] * sides[1]]
@@ -98,7 +119,7 @@ def draw_inner(contour: Contour, count: int, rng: np.random.Generator) -> Floats
     if dimension == 1:
         return _draw_on_line(contour, radii * rng.choice([-1.0, 1.0], count))
     points, rows = np.tile(statistic.centre, (count, 1)), np.arange(count)
-    for _ in range(20):
+    for _ in range(MOST_REDRAWS):
         directions = rng.permutation(random_directions(2 * len(rows), dimension, rng)[::2])
         directions = directions @ statistic.root.T
         lengths = cross(contour.radius, statistic.centre, directions, radii[rows])
@@ -110,10 +131,10 @@ def draw_inner(contour: Contour, count: int, rng: np.random.Generator) -> Floats
 
 
 def _draw_on_line(contour: Contour, signed_radii: Floats) -> Floats:
-    grid, radii = line(contour, 400), np.abs(signed_radii)
-    heights, middle = np.minimum(contour.radius(grid), 10.0), len(grid) // 2
+    grid, radii = line(contour, LINE_POINTS), np.abs(signed_radii)
+    possibilities, middle = np.minimum(contour.radius(grid), LARGEST_RADIUS), len(grid) // 2
     left, right = (
-        np.interp(radii, np.maximum.accumulate(heights[side]), grid[side, 0], right=np.nan)
+        np.interp(radii, np.maximum.accumulate(possibilities[side]), grid[side, 0], right=np.nan)
         for side in (slice(middle, None, -1), slice(middle, None))
     )
     chosen, other = np.where(signed_radii < 0, [left, right], [right, left])
@@ -127,7 +148,7 @@ def complete(statistic: Statistic, points: Floats, rng: np.random.Generator) -> 
     root = statistic.maximum.estimate.root
     if points.shape[1] == 1:
         # The best values change smoothly, so a few of them give the rest.
-        knots = np.quantile(points, np.linspace(0, 1, 41), axis=0)
+        knots = np.quantile(points, np.linspace(0, 1, PATH_KNOTS), axis=0)
         path = statistic.best_given(knots)[1]
         best = np.column_stack([np.interp(points[:, 0], knots[:, 0], each) for each in path.T])
         best = move_to_level(statistic.interest, best, points, root)

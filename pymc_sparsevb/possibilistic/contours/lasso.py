@@ -17,7 +17,11 @@ from scipy.special import chdtri, gammaincc
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.possibilistic.likelihoods.problem import Penalty
 
-KNOTS = 48
+KNOTS = 48  # of each coordinate's table, in the size of its true value
+SCORES = np.linspace(-6, 6, 97)  # quadrature nodes for Z
+SETTLED = 5  # standard errors beyond lambda, from where the cumulants no longer change
+LEAST_CUMULANT = 1e-6  # with every coefficient at zero they can all vanish
+TILT = 1e-4  # keeps the map increasing where a tail rounds to 0 or 1
 
 
 @dataclass(frozen=True)
@@ -28,17 +32,18 @@ class Standardiser:
 
     @classmethod
     def of(cls, penalty: Penalty, errors: Floats) -> "Standardiser":
-        noise = np.linspace(-6, 6, 97)
-        chances = np.exp(-(noise**2) / 2) / np.exp(-(noise**2) / 2).sum()
+        probabilities = np.exp(-(SCORES**2) / 2) / np.exp(-(SCORES**2) / 2).sum()
         strength = (penalty.weights * errors)[:, None, None]
-        spacings = (strength + 5) / KNOTS
+        spacings = (strength + SETTLED) / KNOTS
         sizes = spacings * np.arange(KNOTS + 1)[:, None]
-        estimates = np.abs(sizes + noise)
+        estimates = np.abs(sizes + SCORES)
         inner = np.minimum(estimates, strength)
-        terms = noise**2 + 2 * strength * sizes - inner * (2 * estimates - inner)
-        mean = terms @ chances
+        terms = SCORES**2 + 2 * strength * sizes - inner * (2 * estimates - inner)
+        mean = terms @ probabilities
         centred = terms - mean[..., None]
-        moments = np.stack([mean, centred**2 @ chances, centred**2 * centred @ chances], axis=-1)
+        moments = np.stack(
+            [mean, centred**2 @ probabilities, centred**2 * centred @ probabilities], axis=-1
+        )
         return cls(penalty.centres, spacings.ravel() * errors, moments)
 
     def __call__(self, deviances: Floats, truths: Floats) -> Floats:
@@ -46,10 +51,9 @@ class Standardiser:
         knots, every = places.astype(np.intp), np.arange(truths.shape[1])
         left, right = self.moments[every, knots], self.moments[every, knots + 1]
         moments = (left + (places - knots)[..., None] * (right - left)).sum(axis=1)
-        mean, variance, third = np.maximum(moments, 1e-6).T[..., None]
+        mean, variance, third = np.maximum(moments, LEAST_CUMULANT).T[..., None]
         scale = third / (2 * variance)
         shape, origin = variance / scale**2, variance / scale - mean
         tails = gammaincc(shape, np.maximum(deviances + origin, 0) / scale)
         tails = np.minimum(tails / gammaincc(shape, np.maximum(origin, 0) / scale), 1)
-        # Where a tail rounds to 0 or 1, the small last term keeps the map increasing.
-        return chdtri(len(every), np.maximum(tails, 1e-300)) + 1e-4 * deviances
+        return chdtri(len(every), np.maximum(tails, 1e-300)) + TILT * deviances

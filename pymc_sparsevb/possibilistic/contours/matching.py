@@ -27,6 +27,11 @@ from pymc_sparsevb.possibilistic.contours.simulation import Simulator, exact_con
 from pymc_sparsevb.possibilistic.optimise.rays import random_directions
 
 PUBLISHED_DRAWS, PUBLISHED_SIMULATIONS, PUBLISHED_CHANGE = 200, 200, 0.005
+QUASI_DRAWS, DIRECTIONS = 4096, 512  # for the mass in a cut: of a Dirichlet, and of a Gaussian
+# The root is sought first in the near range of log xi, where it nearly always is, and to this
+# precision, which is that of the contour.
+NEAR_RANGE, FAR_RANGE, XI_TOLERANCE = 0.3, 6.0, 4e-3
+MOST_SHRINKAGE = 10  # of xi in one step, which must not make it negative
 
 
 def match_mass(
@@ -34,7 +39,7 @@ def match_mass(
 ) -> ParametricContour:
     """The root of Algorithm 1's equation, on a contour that has been estimated once."""
     if isinstance(family, DirichletContour):
-        uniforms = Sobol(len(family.counts), seed=rng).random(4096)
+        uniforms = Sobol(len(family.counts), seed=rng).random(QUASI_DRAWS)
 
         def mass(xi: float) -> float:
             draws = gammaincinv(xi * family.counts, uniforms) + 1e-300
@@ -43,7 +48,7 @@ def match_mass(
 
     else:
         dimension = family.axes.shape[1]
-        directions = random_directions(2 if dimension == 1 else 512, dimension, rng)
+        directions = random_directions(2 if dimension == 1 else DIRECTIONS, dimension, rng)
         ends = _ends(family, contour, directions, alpha)
 
         def mass(xi: float) -> float:
@@ -53,8 +58,8 @@ def match_mass(
     def excess(log_xi: float) -> float:
         return mass(np.exp(log_xi)) - (1 - alpha)
 
-    reach = 0.3 if excess(-0.3) * excess(0.3) < 0 else 6.0
-    log_xi = brentq(excess, -reach, reach, xtol=4e-3)
+    reach = NEAR_RANGE if excess(-NEAR_RANGE) * excess(NEAR_RANGE) < 0 else FAR_RANGE
+    log_xi = brentq(excess, -reach, reach, xtol=XI_TOLERANCE)
     return with_xi(family, np.exp(log_xi))
 
 
@@ -99,7 +104,7 @@ def _robbins_monro(
     """xi += 2 excess / (1 + t), until the change is small. That can be long before the root."""
     for iteration in count(1):
         change = 2 / (1 + iteration) * excess(family)
-        family = with_xi(family, np.maximum(family.xi + change, family.xi / 10))
+        family = with_xi(family, np.maximum(family.xi + change, family.xi / MOST_SHRINKAGE))
         if np.abs(change).max() < PUBLISHED_CHANGE:
             break
     return family

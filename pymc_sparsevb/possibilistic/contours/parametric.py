@@ -11,10 +11,15 @@ from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.possibilistic.contours.quantile_gp import possibility_of, radius_of
 from pymc_sparsevb.possibilistic.contours.statistic import Statistic
 from pymc_sparsevb.possibilistic.likelihoods.problem import differences
-from pymc_sparsevb.possibilistic.optimise.level_sets import square_root
+from pymc_sparsevb.possibilistic.optimise.level_sets import STEP, square_root
 from pymc_sparsevb.possibilistic.optimise.maximum import information
 
-REFERENCE_DRAWS = 100_000
+REFERENCE_DRAWS = 100_000  # from a Dirichlet, for the distribution of its density
+TABLE_LEVELS = np.linspace(1, 0.03, 80) ** 2  # down to where 90 of those draws lie beyond
+UNCORRELATED, TIED_DECIMALS = 1e-5, 4  # what differences leave of a zero, and of equal log sizes
+RESAMPLES, RESAMPLES_EACH = 500, 10  # for a covariance, and for each of its dimensions
+# In the coordinates of the maximum's own width, a smooth one has curvatures near 1.
+LEAST_CURVATURE, MOST_CURVATURE = 1e-3, 30
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,7 @@ class DirichletContour:
     @cached_property
     def _table(self) -> tuple[Floats, Floats, float]:
         draws = np.random.default_rng(0).dirichlet(self.xi * self.counts, REFERENCE_DRAWS)
-        densities, levels = self._log_density(draws), np.linspace(1, 0.03, 80) ** 2
+        densities, levels = self._log_density(draws), TABLE_LEVELS
         drops = np.sqrt(densities.max() - np.quantile(densities, levels))
         return drops, radius_of(levels, len(self.counts) - 1), densities.max()
 
@@ -110,12 +115,14 @@ def wald_family(statistic: Statistic, chart: Chart, rng: np.random.Generator) ->
     root = _covariance_root(statistic, rng)
     if statistic.interest is not None:
         root = square_root(statistic.interest.jacobian(estimate.point[None], root)[0])
-    spread = differences(chart.values, statistic.centre[None], 1e-4 * root.T)[0] / 1e-4
+    spread = differences(chart.values, statistic.centre[None], STEP * root.T)[0] / STEP
     sizes = np.linalg.norm(spread, axis=1)
     correlations = (spread / sizes[:, None]) @ (spread / sizes[:, None]).T
-    if np.abs(correlations - np.eye(len(sizes))).max() < 1e-5:
+    if np.abs(correlations - np.eye(len(sizes))).max() < UNCORRELATED:
         # Equal eigenvalues leave the eigenvectors open, and then the coordinates are the axes.
-        axes = np.diag(sizes)[:, np.argsort(-np.log(sizes / sizes.max()).round(4), kind="stable")]
+        axes = np.diag(sizes)[
+            :, np.argsort(-np.log(sizes / sizes.max()).round(TIED_DECIMALS), kind="stable")
+        ]
     else:
         # As a rotation of the columns, the axes keep their accuracy in any units.
         axes = spread @ np.linalg.svd(spread, full_matrices=False)[2].T
@@ -145,12 +152,14 @@ def _covariance_root(statistic: Statistic, rng: np.random.Generator) -> Floats:
     likelihood, point = maximum.problem.likelihood, statistic.resampled_truth
     if likelihood.traits.resampled:
         # The information says nothing of the spread if the model is only a loss.
-        count = 500 + 10 * len(point)
+        count = RESAMPLES + RESAMPLES_EACH * len(point)
         data = likelihood.summarise(likelihood.draw(point[None], count, rng))
         estimates = statistic.refit(point[None], data, np.zeros(count, np.intp)).points
         offsets = np.linalg.solve(root, (estimates - point).T)
         return root @ np.linalg.cholesky(offsets @ offsets.T / count + 1e-9 * np.eye(len(point)))
-    spectrum, basis = np.linalg.eigh(np.nan_to_num(information(maximum, 1e-3)))
-    # At a kink or a wall the Hessian is meaningless, and the peak's width stands in for it.
-    smooth = spectrum[0] > 1e-3 and (spectrum[-1] < 30 or maximum.problem.sparse)
+    spectrum, basis = np.linalg.eigh(np.nan_to_num(information(maximum)))
+    # At a kink or a wall the Hessian is meaningless, and the maximum's width stands in for it.
+    smooth = spectrum[0] > LEAST_CURVATURE and (
+        spectrum[-1] < MOST_CURVATURE or maximum.problem.sparse
+    )
     return root @ basis / np.sqrt(spectrum) if smooth else root

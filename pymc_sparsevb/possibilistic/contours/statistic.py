@@ -34,10 +34,24 @@ PLAUSIBLE = 1.645  # the root deviance by which nuisance values may fall short o
 LONGEST_SHIFT = 8.0  # as a multiple of that at the estimate
 # In standard errors: further starts lie this far from the first, in opposite pairs.
 RESTART_DISTANCES = np.repeat([3.0, 8.0, 1.5, 5.0, 14.0, 2.2, 25.0, 4.0, 6.5, 11.0], 2)
+SMOOTH_TIE = 1e-9  # continuous data tie only by rounding
+PLATEAU_TIES = 100  # fits end at different places on a plateau, so ties are this much looser there
+SHIFT_TOLERANCE = 0.02  # as a share of `PLAUSIBLE`
+RISK_TOLERANCE = 1e-6  # in the mean log-likelihood of a smoothed bootstrap's population
+# Measured roughly: the optimiser's nanoseconds for an evaluation and for each coordinate of it, and
+# the evaluations in a climb.
+STEP_COST, COORDINATE_COST, USUAL_STEPS = 40, 15, 6
+LARGEST_SCORE = 1e3  # in standard errors; one wild data set must not set the metric
+PRIOR_SAMPLES = 4.0  # times the squared dimension: what the estimate's information is worth
+# These numbers of restarts are tried in turn. The next is needed if it raises more than this share
+# of the deviances by this much.
+RESTART_COUNTS, MOST_MISSED, MISSED_DEVIANCE = (4, 8, 14, 20), 0.001, 0.1
 
 
 @dataclass(frozen=True)
 class Statistic:
+    """The deviance for all the parameters or, if there is an `interest`, for its profile."""
+
     maximum: Maximum
     interest: Quantity | None = None
     restarts: int = 0
@@ -69,17 +83,18 @@ class Statistic:
     def cost(self) -> float:
         """Roughly, the nanoseconds for one simulated deviance."""
         problem = self.maximum.problem
-        evaluation = problem.likelihood.traits.cost + 40 + 15 * problem.dimension
+        evaluation = (
+            problem.likelihood.traits.cost + STEP_COST + COORDINATE_COST * problem.dimension
+        )
         curved = self.interest is not None and self.interest.coordinates is None
         searches = 1 if self.interest is None else 2 + 2 * curved
-        return 6 * evaluation * searches * (1 + 2 * self.restarts)
+        return USUAL_STEPS * evaluation * searches * (1 + 2 * self.restarts)
 
     @property
     def tie(self) -> float:
         """How far below the real data's deviance another still ties with it."""
-        slack = TIE if self.maximum.problem.likelihood.traits.discrete else 1e-9
-        # Fits end at different places on a plateau.
-        return slack * (100 if self.maximum.estimate.unattained.any() else 1)
+        slack = TIE if self.maximum.problem.likelihood.traits.discrete else SMOOTH_TIE
+        return slack * (PLATEAU_TIES if self.maximum.estimate.unattained.any() else 1)
 
     def best_given(self, points: Floats) -> tuple[Floats, Floats]:
         """The real data's deviance at each point, and the likeliest theta that agrees with it."""
@@ -91,16 +106,15 @@ class Statistic:
             # Short of the limits, so that a nuisance parameter on a ridge has room to follow.
             room = RIDGE_ROOM * ~estimate.unattained[own]
             points = np.clip(points, estimate.lower[own] + room, estimate.upper[own] - room)
-        anchors = maximum.within_limits(move_to_level(interest, starts, points, estimate.root))
+        origins = maximum.within_limits(move_to_level(interest, starts, points, estimate.root))
         if own is not None:
             # Far out, the nuisance values that a straight line predicts can be absurd.
             starts[:, own] = points
-            absurd = maximum.deviance(anchors) > maximum.deviance(starts)
-            anchors[absurd] = starts[absurd]
-        optimum = self.refit(anchors, maximum.data, np.arange(len(points)), interest)
-        return np.maximum(2 * (maximum.height - optimum.values), 0.0), maximum.within_limits(
-            optimum.points
-        )
+            absurd = maximum.deviance(origins) > maximum.deviance(starts)
+            origins[absurd] = starts[absurd]
+        optimum = self.refit(origins, maximum.data, np.arange(len(points)), interest)
+        deviances = np.maximum(2 * (maximum.log_likelihood - optimum.values), 0.0)
+        return deviances, maximum.within_limits(optimum.points)
 
     def observe(self, points: Floats) -> tuple[Floats, Floats]:
         """The real data's statistic at each point, and the truth from which to simulate for it."""
@@ -129,7 +143,7 @@ class Statistic:
                 np.sqrt(np.maximum(self.maximum.deviance(moved) - deviances[rows], 0.0)) / PLAUSIBLE
             )
 
-        lengths = cross_each(root_excess, np.ones(len(truths)), tolerance=0.02)
+        lengths = cross_each(root_excess, np.ones(len(truths)), SHIFT_TOLERANCE)
         return np.minimum(lengths, LONGEST_SHIFT)[:, None] * shift
 
     @cached_property
@@ -147,11 +161,20 @@ class Statistic:
 
         metrics, start = metric_of(problem, estimate.root[None]), estimate.point[None]
         return maximise(
-            average, start, metrics, members[:1], 1e-6, self.maximum.reach, problem.penalty
+            average,
+            start,
+            metrics,
+            members[:1],
+            RISK_TOLERANCE,
+            self.maximum.reach,
+            problem.penalty,
         ).points[0]
 
     def variants(self) -> list["Statistic"]:
-        """The contour is the highest of theirs."""
+        """The statistics for each choice of nuisance values.
+
+        The contour is the highest of theirs.
+        """
         return [replace(self, side=side) for side in ([0] if self.shift is None else [0, 1, -1])]
 
     def shifted(self, truths: Floats, shifts: Floats) -> Floats:
@@ -185,7 +208,7 @@ class Statistic:
         return self.standardise(self.deviances(truths, data, count, tolerance), truths)
 
     def deviances(self, truths: Floats, data: Data, count: int, tolerance: float) -> Floats:
-        """Of `count` data sets from each truth in turn."""
+        """The deviances of `data`, which has `count` data sets from each truth in turn."""
         problem, owners = self.maximum.problem, np.repeat(np.arange(len(truths)), count)
         first = problem.objective(data)(truths[owners], np.arange(len(owners)))
         factors = self._factors(first[1].reshape(len(truths), count, -1))
@@ -208,7 +231,10 @@ class Statistic:
         within: Quantity | None = None,
         tolerance: float = TIGHT_TOLERANCE,
     ) -> Maxima:
-        """For data sets that needn't be typical of their truths."""
+        """Fit each data set from truths[owners], of which it needn't be typical.
+
+        With `within`, that quantity keeps the value that it has at the start.
+        """
         root = self.maximum.estimate.root
         factors = np.broadcast_to(root, (len(truths), *root.shape))
         return self._search(data, truths, factors, owners, tolerance, within)
@@ -220,10 +246,10 @@ class Statistic:
         penalised = problem.sparse or problem.penalty.smooth is not None
         if penalised or problem.likelihood.traits.resampled:
             return np.broadcast_to(root, (truths, *root.shape))
-        whitened = np.clip(np.nan_to_num(scores @ root), -1e3, 1e3)
+        whitened = np.clip(np.nan_to_num(scores @ root), -LARGEST_SCORE, LARGEST_SCORE)
         whitened -= whitened.mean(axis=1, keepdims=True)
         # The estimate's information steadies a variance from few data sets.
-        weight = 4.0 * dimension**2
+        weight = PRIOR_SAMPLES * dimension**2
         total = whitened.transpose(0, 2, 1) @ whitened + weight * np.eye(dimension)
         bounded = root[problem.transformed] / REACH
         lower = np.linalg.cholesky(total / (count + weight) + bounded.T @ bounded)
@@ -232,30 +258,30 @@ class Statistic:
     def _search(
         self,
         data: Data,
-        anchors: Floats,
+        origins: Floats,
         factors: Floats,
         owners: Indices,
         tolerance: float,
         within: Quantity | None = None,
         first: tuple[Floats, Floats] | None = None,
     ) -> Maxima:
-        """The best of the climbs from the anchor, from the restarts and from off any plateau."""
+        """The best of the climbs from the origin, from the restarts and from off any plateau."""
         problem, reach, objective = (
             self.maximum.problem,
             self.maximum.reach,
             self.maximum.objective(data),
         )
 
-        def climb(anchors: Floats, rows: Indices, offset: Floats, first: Any = None) -> Maxima:
+        def climb(origins: Floats, rows: Indices, offset: Floats, first: Any = None) -> Maxima:
             def of_rows(points: Floats, members: Indices) -> tuple[Floats, Floats]:
                 return objective(points, rows[members])
 
             limits = tolerance, reach, problem.penalty
             if within is not None:
                 return maximise_on_level(
-                    of_rows, within, anchors, factors, owners[rows], offset, *limits
+                    of_rows, within, origins, factors, owners[rows], offset, *limits
                 )
-            starts, shared = self._restart(anchors, factors, offset), not factors.strides[0]
+            starts, shared = self._restart(origins, factors, offset), not factors.strides[0]
             metrics = metric_of(problem, factors[:1] if shared else factors)
             mine = owners[rows]
             return maximise(of_rows, starts[mine], metrics, mine * (not shared), *limits, first)
@@ -263,12 +289,12 @@ class Statistic:
         every, nowhere = np.arange(len(owners)), np.zeros(problem.dimension)
         directions = random_directions(self.restarts, len(nowhere), np.random.default_rng(0))
         trials = [
-            (anchors, every, o) for o in RESTART_DISTANCES[: self.restarts, None] * directions
+            (origins, every, o) for o in RESTART_DISTANCES[: self.restarts, None] * directions
         ]
-        inside = self._off_the_plateaus(anchors, within)
-        if len(moved := np.flatnonzero((inside != anchors).any(axis=1)[owners])):
+        inside = self._off_the_plateaus(origins, within)
+        if len(moved := np.flatnonzero((inside != origins).any(axis=1)[owners])):
             trials.append((inside, moved, nowhere))
-        best = climb(anchors, every, nowhere, first)
+        best = climb(origins, every, nowhere, first)
         for starts, rows, offset in trials:
             found = climb(starts, rows, offset)
             higher = found.values > best.values[rows]
@@ -276,32 +302,32 @@ class Statistic:
             best.values[rows[higher]] = found.values[higher]
         return best
 
-    def _off_the_plateaus(self, anchors: Floats, within: Quantity | None) -> Floats:
+    def _off_the_plateaus(self, origins: Floats, within: Quantity | None) -> Floats:
         """The nearest points from which a climb has a slope to follow, on the same level set."""
         maximum = self.maximum
-        inside = np.clip(anchors, *maximum.interior)
+        inside = np.clip(origins, *maximum.interior)
         if within is None:
             return inside
         if within.coordinates is not None:
-            inside[:, within.coordinates] = anchors[:, within.coordinates]
-        elif (moved := (inside != anchors).any(axis=1)).any():
-            targets = within.function(anchors[moved])
+            inside[:, within.coordinates] = origins[:, within.coordinates]
+        elif (moved := (inside != origins).any(axis=1)).any():
+            targets = within.function(origins[moved])
             inside[moved] = move_to_level(within, inside[moved], targets, maximum.estimate.root)
-        return np.where(np.isnan(inside), anchors, inside)
+        return np.where(np.isnan(inside), origins, inside)
 
-    def _restart(self, anchors: Floats, factors: Floats, offset: Floats) -> Floats:
+    def _restart(self, origins: Floats, factors: Floats, offset: Floats) -> Floats:
         if not offset.any():
-            return anchors
+            return origins
         problem = self.maximum.problem
-        starts = anchors + np.clip(
+        starts = origins + np.clip(
             factors @ offset, -self.maximum.longest_step, self.maximum.longest_step
         )
         # Far out on a plateau nothing has a slope, so a restart comes in from there.
         adrift = problem.transformed & (np.linalg.norm(factors, axis=2) > REACH / 2)
-        return np.where(adrift, problem.start + (starts - anchors) / 2, starts)
+        return np.where(adrift, problem.start + (starts - origins) / 2, starts)
 
     def with_restarts(self, truths: Floats, count: int, rng: np.random.Generator) -> "Statistic":
-        """With as many restarts as still find higher peaks in a trial on simulated data."""
+        """With as many restarts as still find higher maxima in a trial on simulated data."""
         likelihood = self.maximum.problem.likelihood
         if likelihood.traits.unimodal:
             return self
@@ -312,11 +338,11 @@ class Statistic:
             return replace(joint, restarts=restarts).deviances(truths, data, count, REFIT_TOLERANCE)
 
         enough, deviances = 0, found(0)
-        for restarts in (4, 8, 14, 20):
+        for restarts in RESTART_COUNTS:
             more = found(restarts)
             with np.errstate(invalid="ignore"):
-                missed = np.mean(more > deviances + 0.1)
-            if missed <= 0.001:
+                missed = np.mean(more > deviances + MISSED_DEVIANCE)
+            if missed <= MOST_MISSED:
                 break
             enough, deviances = restarts, more
         return replace(self, restarts=enough)

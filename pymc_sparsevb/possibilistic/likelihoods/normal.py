@@ -10,6 +10,11 @@ from pymc_sparsevb import batched_linalg
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.possibilistic.likelihoods.problem import Data, Map, Traits
 
+SPARSE_SHARE = 1 / 20  # of a triangle's entries; with fewer, a sparse product is quicker
+# Measured roughly, in nanoseconds: an evaluation's overhead in the two models, and its cost for
+# each entry of a vector and of a matrix.
+LINEAR_COST, MULTIVARIATE_COST, VECTOR_COST, MATRIX_COST = 30, 40, 3.0, 0.05
+
 
 @dataclass(frozen=True)
 class LinearRegression:
@@ -30,13 +35,13 @@ class LinearRegression:
         basis, triangle = np.linalg.qr(design)
         projection = basis.T @ response
         observed = np.append(projection, np.sum((response - basis @ projection) ** 2))
-        if np.count_nonzero(triangle) < triangle.size / 20:
+        if np.count_nonzero(triangle) < triangle.size * SPARSE_SHARE:
             triangle = scipy.sparse.csr_array(triangle)
         return cls(parameters, triangle, len(design), observed[:, None])
 
     @property
     def traits(self) -> Traits:
-        cost = 30 + 3 * len(self.observed) + 0.05 * self.triangle.size
+        cost = LINEAR_COST + VECTOR_COST * len(self.observed) + MATRIX_COST * self.triangle.size
         return Traits(len(self.observed), cost, unimodal=True)
 
     def draw(self, points: Floats, count: int, rng: np.random.Generator) -> Floats:
@@ -86,7 +91,7 @@ class MultivariateNormal:
 
     @property
     def traits(self) -> Traits:
-        return Traits(len(self.observed), 40 + 3.0 * self.size**3)
+        return Traits(len(self.observed), MULTIVARIATE_COST + VECTOR_COST * self.size**3)
 
     def draw(self, points: Floats, count: int, rng: np.random.Generator) -> Floats:
         """The scatter matrix is Wishart's, by Bartlett's decomposition."""

@@ -16,6 +16,7 @@ Data = tuple[Array, ...]
 Objective = Callable[[Floats, Indices], tuple[Floats, Floats]]
 
 CACHED_ENTRIES = 60_000  # of one intermediate array; with fewer, threads queue for the interpreter
+LEAST_BATCH = 32  # data sets, however large; with fewer, Python's overhead would dominate
 
 
 class Likelihood(Protocol):
@@ -43,6 +44,8 @@ class Likelihood(Protocol):
 
 @dataclass(frozen=True)
 class Traits:
+    """What the methods may assume of a likelihood, and what it costs them."""
+
     width: int  # the entries of the largest array that one data set needs
     cost: float  # roughly, the nanoseconds of `expand` for one data set
     discrete: bool = False  # whether whole data sets can repeat, as counts and censored times can
@@ -73,6 +76,8 @@ class Penalty:
 
 @dataclass(frozen=True)
 class ParametricProblem:
+    """A likelihood, any penalty, and the point from which to seek its maximum."""
+
     likelihood: Likelihood
     penalty: Penalty
     start: Floats
@@ -123,7 +128,7 @@ class ParametricProblem:
         return expand
 
     def _parts(self, count: int) -> list[slice]:
-        size = max(CACHED_ENTRIES // self.likelihood.traits.width, 32)
+        size = max(CACHED_ENTRIES // self.likelihood.traits.width, LEAST_BATCH)
         return [slice(start, start + size) for start in range(0, count, size)]
 
 

@@ -19,6 +19,9 @@ from pymc_sparsevb.possibilistic.likelihoods.problem import Objective, Penalty
 MEMORY = 24
 MOST_EVALUATIONS = 400
 SUFFICIENT_RISE, SUFFICIENT_BEND = 1e-4, 0.9
+LEAST_BACKTRACK, MOST_BACKTRACK = 0.1, 0.5  # shares of a step that was too long
+EXPANSION = 4  # of a step that was too short
+HOPELESS_SHARE = 0.1  # of the tolerance: a bracket that can gain less ends the search
 
 
 class Maxima(NamedTuple):
@@ -51,6 +54,7 @@ class SearchState(NamedTuple):
 
 
 VALUE, SLOPE, STEP, SHORT, LONG, LIMIT, PAIRS = range(7)
+STEEPEST, RESIDUAL, SHARES = range(3)  # the rows of the scratch array
 
 
 def maximise(
@@ -79,7 +83,7 @@ def maximise(
     points, rows = np.array(starts, float, order="C"), np.arange(count)
     origin, gradient, direction = np.zeros((3, count, dimension))
     moves, bends = np.empty((2, MEMORY, count, dimension))
-    best_value, line = np.full(count, -np.inf), np.zeros((count, 7))
+    best_value, line = np.full(count, -np.inf), np.zeros((count, PAIRS + 1))
     search = SearchState(points.copy(), best_value, origin, gradient, direction, line, moves, bends)
     for evaluation in range(MOST_EVALUATIONS):
         if not len(rows):
@@ -126,13 +130,17 @@ def _advance(
         if not starting and not (usable and rise >= SUFFICIENT_RISE * promised):
             line[LONG] = line[STEP]
             # The top of the parabola through what is known, within reason.
-            share = min(max(promised / (promised - rise) / 2, 0.1), 0.5) if usable else 0.5
+            share = (
+                min(max(promised / (promised - rise) / 2, LEAST_BACKTRACK), MOST_BACKTRACK)
+                if usable
+                else 0.5
+            )
             line[STEP] = line[SHORT] + (line[LONG] - line[SHORT]) * (0.5 if line[SHORT] else share)
         elif not (starting or sparse) and (
             slope > SUFFICIENT_BEND * line[SLOPE] and line[STEP] < line[LIMIT]
         ):
             line[SHORT] = line[STEP]
-            line[STEP] = min(4 * line[STEP], (line[STEP] + line[LONG]) / 2, line[LIMIT])
+            line[STEP] = min(EXPANSION * line[STEP], (line[STEP] + line[LONG]) / 2, line[LIMIT])
         else:
             _accept(search, row, points[place], gradients[place], starting)
             line[VALUE] = value
@@ -140,7 +148,7 @@ def _advance(
             if not line[SLOPE] / 2 > settings.tolerance:
                 search.best_value[row] = max(search.best_value[row], value + line[SLOPE] / 2)
                 continue
-        if not (line[LONG] - line[SHORT]) * line[SLOPE] > settings.tolerance / 10:
+        if not (line[LONG] - line[SHORT]) * line[SLOPE] > settings.tolerance * HOPELESS_SHARE:
             continue
 
         rows[left] = row
@@ -173,7 +181,7 @@ def _accept(search: SearchState, row: int, point: Floats, gradient: Floats, star
 def _aim(search: SearchState, settings: SearchSettings, row: int, scratch: Floats) -> None:
     """Set the direction by the two-loop recursion, and begin its line search."""
     dimension, line, direction = len(settings.reach), search.line[row], search.direction[row]
-    steepest, residual, shares = scratch[0], scratch[1], scratch[2]
+    steepest, residual, shares = scratch[STEEPEST], scratch[RESIDUAL], scratch[SHARES]
     for j in range(dimension):
         slope, side = search.gradient[row, j], search.origin[row, j] - settings.centres[j]
         held = min(max(slope, -settings.weights[j]), settings.weights[j])

@@ -11,6 +11,13 @@ from pymc_sparsevb.possibilistic.optimise.lbfgs import Maxima, maximise
 
 STEP = 1e-4  # for differences, in standard errors
 ON_LEVEL = 1e-8  # also in standard errors
+ROUNDING = 1e-13  # as a share of the target
+VANISHING_SLOPE = 1e-4  # as a share of the first slope; a smaller one no longer sets the scale
+# The trust region's radius, in standard errors: at first, where the search gives up, and its
+# factors after a good step and a bad one.
+FIRST_TRUST, LEAST_TRUST, MOST_TRUST, TRUST_FACTORS = 2.0, 1e-9, 1e7, (2, 0.25)
+MOST_STEPS, MOST_RETRACTIONS = 80, 12  # to reach a level from afar, and from just beside it
+DEPENDENT = 1e-9  # a singular value of rows of length 1
 
 
 @dataclass(frozen=True)
@@ -44,19 +51,19 @@ def move_to_level(quantity: Quantity, points: Floats, targets: Floats, root: Flo
         points[:, quantity.coordinates] = targets
         return points
     points, rows = points.copy(), np.arange(len(points))
-    misses, trust = quantity.function(points) - targets, np.full(len(points), 2.0)
+    misses, trust = quantity.function(points) - targets, np.full(len(points), FIRST_TRUST)
     arrived, typical = np.zeros(len(points), bool), np.zeros(targets.shape)
     with np.errstate(all="ignore"):
-        for _ in range(80):
+        for _ in range(MOST_STEPS):
             jacobian = quantity.jacobian(points[rows], root)
             scales = np.linalg.norm(jacobian, axis=2)
             # The slope can vanish on the level itself, as that of abs does.
             typical[rows] = np.where(typical[rows] > 0, typical[rows], scales)
-            slack = ON_LEVEL * np.maximum(scales, 1e-4 * typical[rows]) + 1e-13 * np.abs(
-                targets[rows]
-            )
+            slack = ON_LEVEL * np.maximum(
+                scales, VANISHING_SLOPE * typical[rows]
+            ) + ROUNDING * np.abs(targets[rows])
             arrived[rows] = (np.abs(misses[rows]) <= slack).all(axis=1)
-            going = ~arrived[rows] & (trust[rows] > 1e-9) & (trust[rows] < 1e7)
+            going = ~arrived[rows] & (trust[rows] > LEAST_TRUST) & (trust[rows] < MOST_TRUST)
             rows, jacobian, scales = rows[going], jacobian[going], scales[going] + 1e-300
             if not len(rows):
                 break
@@ -66,14 +73,14 @@ def move_to_level(quantity: Quantity, points: Floats, targets: Floats, root: Flo
             new = quantity.function(trials) - targets[rows]
             better = ((new / scales) ** 2).sum(axis=1) < ((misses[rows] / scales) ** 2).sum(axis=1)
             points[rows[better]], misses[rows[better]] = trials[better], new[better]
-            trust[rows] = np.fmin(trust[rows], lengths) * np.where(better, 2, 0.25)
+            trust[rows] = np.fmin(trust[rows], lengths) * np.where(better, *TRUST_FACTORS)
     return np.where(arrived[:, None], points, np.nan)
 
 
 def maximise_on_level(
     objective: Objective,
     quantity: Quantity,
-    anchors: Floats,
+    origins: Floats,
     factors: Floats,
     owners: Indices,
     offsets: Floats,
@@ -81,22 +88,22 @@ def maximise_on_level(
     reach: Floats | None = None,
     penalty: Penalty | None = None,
 ) -> Maxima:
-    """Member i starts near anchors[owners[i]], and keeps the quantity at its value there.
+    """Member i starts near origins[owners[i]], and keeps the quantity at its value there.
 
-    It moves in the plane that touches the level set at the anchor, and each of its points is
+    It moves in the plane that touches the level set at the origin, and each of its points is
     brought back to the set along the plane's normal. `factors` are square roots of the metrics, and
     `offsets` are the starts in their coordinates.
     """
     root = factors[0]
     inverse_root = np.linalg.inv(root)
     sparse = penalty is not None and bool(penalty.weights.any())
-    jacobian = quantity.jacobian(anchors, root) @ (inverse_root @ factors)
+    jacobian = quantity.jacobian(origins, root) @ (inverse_root @ factors)
     normals = factors @ right_inverse(jacobian)
     tangents = factors - normals @ jacobian
-    starts = anchors[owners] + (tangents @ offsets)[owners]
+    starts = origins[owners] + (tangents @ offsets)[owners]
     if quantity.coordinates is not None:
         tangents[:, quantity.coordinates] = 0.0
-        starts[:, quantity.coordinates] = anchors[owners][:, quantity.coordinates]
+        starts[:, quantity.coordinates] = origins[owners][:, quantity.coordinates]
     if quantity.coordinates is not None and sparse:
         metrics = (tangents**2).sum(axis=2, keepdims=True)
     else:
@@ -104,12 +111,12 @@ def maximise_on_level(
     if quantity.coordinates is not None:
         return maximise(objective, starts, metrics, owners, tolerance, reach, penalty)
 
-    targets, scales = quantity.function(anchors), np.linalg.norm(jacobian, axis=2)
-    slack = ON_LEVEL * scales + 1e-13 * np.abs(targets)
+    targets, scales = quantity.function(origins), np.linalg.norm(jacobian, axis=2)
+    slack = ON_LEVEL * scales + ROUNDING * np.abs(targets)
 
     def retract(points: Floats, mine: Indices) -> Floats:
         points, rows = points.copy(), np.arange(len(points))
-        for _ in range(12):
+        for _ in range(MOST_RETRACTIONS):
             misses = quantity.function(points[rows]) - targets[mine[rows]]
             off = ~(np.abs(misses) <= slack[mine[rows]]).all(axis=1)
             if not len(rows := rows[off]):
@@ -149,7 +156,7 @@ def right_inverse(matrices: Floats) -> Floats:
     sizes = np.linalg.norm(matrices, axis=2, keepdims=True)
     with np.errstate(all="ignore"):
         unit = np.nan_to_num(matrices / sizes)
-        inverse = unit.transpose(0, 2, 1) if unit.shape[1] == 1 else np.linalg.pinv(unit, 1e-9)
+        inverse = unit.transpose(0, 2, 1) if unit.shape[1] == 1 else np.linalg.pinv(unit, DEPENDENT)
         return np.nan_to_num(inverse / sizes.transpose(0, 2, 1))
 
 

@@ -7,7 +7,18 @@ import numpy as np
 from pymc_sparsevb.arrays import Floats, Indices
 
 FARTHEST = 1e3  # in lengths of a direction
-TOLERANCE = 1e-4
+TOLERANCE = 1e-4  # in a root deviance, far below the contour's Monte Carlo error
+BEYOND = 10  # times the farthest, where a function on an endless ray is looked at again
+STILL_GROWING = 0.01  # its further change there, as a share of its change so far
+MOST_STEPS = 100
+PINCHED = 1e-7  # a bracket's width, as a share of its far end, at which the height must be jumping
+LEAST_SHARE = 1e-3  # of the bracket, by which a trial keeps off its ends
+# Where the far end is this many times the target too high, a trial goes at least this share of the
+# way.
+STEEP, STEEP_SHARE = 4, 0.2
+# Without a bracket the length grows by this power of the shortfall, which overshoots a straight
+# line, and within these factors.
+GROWTH_POWER, GROWTH_RANGE = 1.5, (1.02, 8)
 
 
 def random_directions(count: int, dimension: int, rng: np.random.Generator) -> Floats:
@@ -23,10 +34,10 @@ def value_at(
     """A function at the ends of rays. Along an endless one, it either settles or is infinite."""
     near, far, farther = (
         function(centre + np.minimum(lengths, most)[:, None] * directions)
-        for most in (0.0, FARTHEST, 10 * FARTHEST)
+        for most in (0.0, FARTHEST, BEYOND * FARTHEST)
     )
     with np.errstate(invalid="ignore"):
-        growing = np.abs(farther - far) > 0.01 * np.abs(far - near)
+        growing = np.abs(farther - far) > STILL_GROWING * np.abs(far - near)
         return np.where(
             growing, np.sign(farther - far) * np.inf, np.where(np.isnan(farther), far, farther)
         )
@@ -59,7 +70,7 @@ def cross_each(
     near, far = np.zeros(len(targets)), np.full(len(targets), np.inf)
     below, above, was_above = -targets.astype(float), far.copy(), np.zeros(len(targets), bool)
     lengths, rows = targets.astype(float), np.arange(len(targets))
-    for _ in range(100):
+    for _ in range(MOST_STEPS):
         if not len(rows):
             break
         tried = lengths[rows]
@@ -74,12 +85,18 @@ def cross_each(
         low, high = near[rows], far[rows]
         with np.errstate(all="ignore"):
             share = below[rows] / (below[rows] - above[rows])
-            share = np.where(np.isfinite(above[rows]), np.clip(share, 1e-3, 1 - 1e-3), 0.5)
+            share = np.where(
+                np.isfinite(above[rows]), np.clip(share, LEAST_SHARE, 1 - LEAST_SHARE), 0.5
+            )
             # A steep far end would hold false position back for long.
-            share = np.where(above[rows] > 4 * targets[rows], np.maximum(share, 0.2), share)
-            growth = np.clip((targets[rows] / (miss + targets[rows])) ** 1.5, 1.02, 8)
+            share = np.where(
+                above[rows] > STEEP * targets[rows], np.maximum(share, STEEP_SHARE), share
+            )
+            growth = np.clip(
+                (targets[rows] / (miss + targets[rows])) ** GROWTH_POWER, *GROWTH_RANGE
+            )
             following = np.where(np.isinf(high), low * growth, low + share * (high - low))
-        hit, pinched, lost = np.abs(miss) < tolerance, high - low < 1e-7 * high, low > FARTHEST
+        hit, pinched, lost = np.abs(miss) < tolerance, high - low < PINCHED * high, low > FARTHEST
         lengths[rows] = np.select([hit, lost, pinched], [tried, np.inf, low], following)
         rows = rows[~(hit | pinched | lost)]
     return lengths

@@ -20,6 +20,7 @@ from pymc_sparsevb.columns import Matrix, times
 ABSENT = -1
 PER_VARIABLE = -1
 MAX_EXPANSION = 30_000_000
+MOST_GROWTH = 4  # an expansion of any size is allowed if it is no more than this times its input
 
 
 class NotAffineError(Exception):
@@ -285,7 +286,7 @@ def _sum_axis(terms: Terms, axis: int, length: int) -> Terms:
         lead = array.shape[:-2]
         if array.shape[-2:] == (1, 1):
             return array.reshape(*lead, 1)
-        if prod(lead) * length * count > max(MAX_EXPANSION, 4 * array.size):
+        if prod(lead) * length * count > max(MAX_EXPANSION, MOST_GROWTH * array.size):
             raise NotAffineError
         return np.broadcast_to(array, (*lead, length, count)).reshape(*lead, length * count)
 

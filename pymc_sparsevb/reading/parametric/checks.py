@@ -17,6 +17,10 @@ from pymc_sparsevb.reading.parametric.structure import Observed, Structure
 
 LONGEST_LAG, CHECKED_ROWS = 24, 200
 LEAST_SURPRISE = 12.0  # minus the log of the chance that whole numbers match by luck
+# Continuous values never match by luck, so there this much surprise, and this many rows, will do.
+CONTINUOUS_SURPRISE, LEAST_ROWS = 5, 5
+WIDE_RANGE = 10  # for each row: whole numbers that spread further are as good as continuous
+STRAIGHT, IDENTICAL = 1e-9, 1 - 1e-10  # a bend of 0 and a correlation of 1, but for rounding
 
 
 def check_data(structure: Structure) -> None:
@@ -91,16 +95,16 @@ def _covariates(structure: Structure, response: Observed) -> list[Floats]:
 
 def _repeats(series: Floats, columns: Floats) -> bool:
     """Whether a column is the series up to its units, and chance or a trend can't explain that."""
-    if len(series) < 5 or not np.isfinite(series).all():
+    if len(series) < LEAST_ROWS or not np.isfinite(series).all():
         return False
     _, counts = np.unique(series, return_counts=True)
     surprise = -counts @ np.log(counts / len(series))
-    is_continuous = (series % 1).any() or np.ptp(series) > 10 * len(series)
-    if surprise < (5 if is_continuous else LEAST_SURPRISE) or np.ptp(
+    is_continuous = (series % 1).any() or np.ptp(series) > WIDE_RANGE * len(series)
+    if surprise < (CONTINUOUS_SURPRISE if is_continuous else LEAST_SURPRISE) or np.ptp(
         np.diff(series)
-    ) < 1e-9 * np.ptp(series):
+    ) < STRAIGHT * np.ptp(series):
         return False
     with np.errstate(all="ignore"):
         series, columns = series - series.mean(), columns - columns.mean(axis=0)
         correlations = series @ columns / np.linalg.norm(series) / np.linalg.norm(columns, axis=0)
-    return bool((np.abs(correlations) > 1 - 1e-10).any())
+    return bool((np.abs(correlations) > IDENTICAL).any())

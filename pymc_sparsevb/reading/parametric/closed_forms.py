@@ -21,6 +21,16 @@ from pymc_sparsevb.reading.distributions import match_response
 from pymc_sparsevb.reading.parametric.derivatives import Coordinates, GraphMap
 from pymc_sparsevb.reading.parametric.structure import Structure
 
+TRIALS = 6  # random points of each kind, at which a closed form is compared with the graph
+HEIGHTS = (1.0, -1.0, 0.2, -0.2)  # of their predictors, as shares of the family's range
+SAME_RATIO = 1e-12  # of two rows' sigmas at different points
+# A probing step is rescaled up to so many times, and by this factor where the mean isn't finite.
+MOST_RESCALINGS, OVERFLOW_FACTOR = 12, 1e-3
+SAMPLED_ROWS, SAMPLED_ROWS_EACH = 200, 20  # enough to show correlations, and more for each column
+LEAST_SPREAD = 1e-5  # as a share of the largest; whitening further would only magnify rounding
+# The tolerances: of a linear mean, as a share; of a predictor behind a link; and of a probability.
+LINEAR_SLACK, PREDICTOR_SLACK, PROBABILITY_SLACK = 1e-9, 1e-5, 1e-15
+
 
 def closed_form_likelihood(structure: Structure) -> Likelihood | None:
     """None if the model is no regression of a known family, nor a multivariate Normal sample."""
@@ -77,11 +87,11 @@ def _generalised_linear(
 def _gaussian(
     structure: Structure, mean: Variable, sigma: Variable, y: Floats
 ) -> Likelihood | None:
-    trials = structure.start + np.random.default_rng(0).normal(size=(6, len(structure.start)))
+    trials = structure.start + np.random.default_rng(0).normal(size=(TRIALS, len(structure.start)))
     sigmas = GraphMap(structure, [pt.broadcast_to(sigma, y.shape)])(trials)
     # Known weights are fine: the rows' sigmas must only keep their ratios.
     weights = sigmas[0] / sigmas
-    if not (sigmas > 0).all() or not np.allclose(weights, weights[:, :1], rtol=1e-12, atol=0):
+    if not (sigmas > 0).all() or not np.allclose(weights, weights[:, :1], rtol=SAME_RATIO, atol=0):
         return None
     if not (found := _linear(structure, mean, y.shape, Gaussian)):
         return None
@@ -134,10 +144,10 @@ def _probe(mean: Map, dimension: int, family: type[Family]) -> tuple[Floats, Flo
         return None
     # Each step is made to move the predictor by about its own size, whatever the units.
     aim = max(np.abs(offset).max(), 1.0) if is_identity else 1.0
-    for _ in range(12):
+    for _ in range(MOST_RESCALINGS):
         changes = link(mean(np.diag(steps))) - offset
         sizes = np.abs(changes).max(axis=0) / aim
-        factors = np.where(np.isfinite(sizes), np.where(sizes > 0, 1 / sizes, 1.0), 1e-3)
+        factors = np.where(np.isfinite(sizes), np.where(sizes > 0, 1 / sizes, 1.0), OVERFLOW_FACTOR)
         if (np.abs(np.log(factors)) < 1).all():
             break
         steps = steps * factors
@@ -147,18 +157,21 @@ def _probe(mean: Map, dimension: int, family: type[Family]) -> tuple[Floats, Flo
     # Random coefficients, and then ones that the columns' correlations make large.
     rng, unit = np.random.default_rng(0), changes / aim
     _, spread, axes = np.linalg.svd(
-        unit[:: len(unit) // (20 * dimension + 200) + 1], full_matrices=False
+        unit[:: len(unit) // (SAMPLED_ROWS + SAMPLED_ROWS_EACH * dimension) + 1],
+        full_matrices=False,
     )
-    whitened = (rng.normal(size=(6, len(spread))) / np.maximum(spread, 1e-5 * spread[0])) @ axes
-    trials = np.vstack([rng.normal(size=(6, dimension)), whitened])
-    heights = np.resize([1.0, -1.0, 0.2, -0.2, 1 / span, -1 / span], len(trials)) * span
+    whitened = (
+        rng.normal(size=(TRIALS, len(spread))) / np.maximum(spread, LEAST_SPREAD * spread[0])
+    ) @ axes
+    trials = np.vstack([rng.normal(size=(TRIALS, dimension)), whitened])
+    heights = np.resize([*HEIGHTS, 1 / span, -1 / span], len(trials)) * span
     trials *= (heights / np.abs(trials @ unit.T).max(axis=1))[:, None] * steps
     predictor, actual = offset + design @ trials.T, mean(trials)
     if is_identity:
-        slack = 1e-9 * np.abs(predictor).max(axis=0)
+        slack = LINEAR_SLACK * np.abs(predictor).max(axis=0)
     else:
         # Some spellings hold a constant in single precision.
-        slack = np.abs(inverse(predictor + 1e-5) - inverse(predictor))
+        slack = np.abs(inverse(predictor + PREDICTOR_SLACK) - inverse(predictor))
         # A probability near 0 may have been computed as 1 minus another.
-        slack += 1e-15 * issubclass(family, Binomial)
+        slack += PROBABILITY_SLACK * issubclass(family, Binomial)
     return (design, offset[:, 0]) if (np.abs(inverse(predictor) - actual) <= slack).all() else None

@@ -29,6 +29,10 @@ TRIAL_DRAWS = 32
 # The arrays of data sets from points, each of which gives one.
 Sampler = Callable[[Floats, np.random.Generator], list[Array]]
 
+RELATIVE_STEP, LEAST_SIZE = 1e-6, 1e-2  # for differences, and the size of a coordinate near zero
+EVALUATIONS_PER_SAMPLE = 6  # about so many share the cost of drawing and preparing a data set
+LOOPED_CALLS = 10  # that one node of a graph is worth, when it runs for one data set at a time
+
 
 @dataclass(frozen=True)
 class GraphLikelihood:
@@ -75,7 +79,7 @@ class GraphLikelihood:
         return values, slopes
 
     def _differences(self, points: Floats, data: Data) -> Floats:
-        slopes, steps = np.empty(points.shape), 1e-6 * (np.abs(points) + 1e-2)
+        slopes, steps = np.empty(points.shape), RELATIVE_STEP * (np.abs(points) + LEAST_SIZE)
         for column, axis in enumerate(np.eye(points.shape[1])):
             up, down = (self.value(points + sign * steps * axis, data) for sign in (1, -1))
             slopes[:, column] = (up - down) / (2 * steps[:, column])
@@ -124,8 +128,11 @@ def compile_likelihood(
     program = compile_program(structure.examples | examples, outputs)
     prepare, rest = program.hoist(len(structure.parameters))
     cost = rest.cost * (1 if slopes else 1 + 2 * len(structure.start))
-    # A data set is drawn and prepared once for about six evaluations.
-    traits = replace(sampling, width=program.width, cost=cost + (sampling.cost + prepare.cost) / 6)
+    traits = replace(
+        sampling,
+        width=program.width,
+        cost=cost + (sampling.cost + prepare.cost) / EVALUATIONS_PER_SAMPLE,
+    )
     forward, backward = rest.select(slice(1)), rest if slopes else None
     return GraphLikelihood(
         structure, list(examples.values()), sampler, prepare, forward, backward, traits
@@ -149,7 +156,7 @@ def _simulator(
         return [np.moveaxis(a, 0, -1) for a in evaluate_each(named, draws, {}, rng).values()]
 
     width = max(array.size for array in one_by_one(*(a[..., :1] for a in trial), rng=rng))
-    return one_by_one, width, LOOPED * 10 * len(list(ancestors(responses)))
+    return one_by_one, width, LOOPED * LOOPED_CALLS * len(list(ancestors(responses)))
 
 
 def _has_atom(response: Variable) -> bool:

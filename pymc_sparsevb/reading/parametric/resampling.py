@@ -17,7 +17,10 @@ from pymc_sparsevb.reading.parametric.from_graph import (
 )
 from pymc_sparsevb.reading.parametric.structure import Structure
 
-KERNEL_NODES = 64
+KERNEL_NODES = 64  # quantiles of the kernel, which stand for it around each row
+KERNEL_REACH = 6  # in bandwidths: the response must be possible this far from its data
+NUDGE = 0.1  # moves the start off any value at which the rows' covariates would cancel
+RESAMPLE_COST, SMOOTHED_COST = 8.0, 15.0  # roughly, the nanoseconds to draw one row
 
 
 def resampled_likelihood(structure: Structure) -> GraphLikelihood:
@@ -55,15 +58,12 @@ def resampled_likelihood(structure: Structure) -> GraphLikelihood:
 
     examples = {weight: np.ones(rows) for rows, weight in weights.items()}
     return compile_likelihood(
-        structure, total, examples, sampler, Traits(1, 8.0 * sum(weights), resampled=True)
+        structure, total, examples, sampler, Traits(1, RESAMPLE_COST * sum(weights), resampled=True)
     )
 
 
 def smoothed_likelihood(structure: Structure) -> tuple[GraphLikelihood, Floats]:
-    """Data sets come from a kernel density estimate, for which some samples also stand.
-
-    The bandwidth is Silverman's: 0.9 min(sd, IQR / 1.34) n^(-1/5).
-    """
+    """The likelihood of data from a kernel density estimate, and samples that stand for that."""
     response, *others = structure.responses
     y = response.observations
     (variable,) = structure.of_coordinates([response.variable])
@@ -71,14 +71,10 @@ def smoothed_likelihood(structure: Structure) -> tuple[GraphLikelihood, Floats]:
     (term,) = log_densities([response], [variable], [value])
     suitable = not others and y.ndim == 1 and y.dtype.kind == "f" and np.ptp(y) > 0
     if suitable:
-        width = (
-            0.9
-            * min(y.std(), np.ptp(np.quantile(y, [0.25, 0.75])) / 1.34 or np.inf)
-            * len(y) ** -0.2
-        )
+        width = _bandwidth(y)
         samples = y[:, None] + width * ndtri((np.arange(KERNEL_NODES) + 0.5) / KERNEL_NODES)
-        point = {key: start + 0.1 for key, start in structure.examples.items()}
-        trials = (y, y[::-1], y - 6 * width, y + 6 * width)
+        point = {key: start + NUDGE for key, start in structure.examples.items()}
+        trials = (y, y[::-1], y - KERNEL_REACH * width, y + KERNEL_REACH * width)
         terms = [evaluate([term], point | {value: trial})[0] for trial in trials]
         suitable = np.isfinite(terms).all() and np.allclose(terms[0], terms[1][::-1])
     if not suitable:
@@ -91,5 +87,11 @@ def smoothed_likelihood(structure: Structure) -> tuple[GraphLikelihood, Floats]:
         shape = (len(y), len(points))
         return [rng.choice(y, shape) + width * rng.standard_normal(shape)]
 
-    traits = Traits(1, 15.0 * len(y), resampled=True)
+    traits = Traits(1, SMOOTHED_COST * len(y), resampled=True)
     return compile_likelihood(structure, term.sum(), {value: y}, sampler, traits), samples
+
+
+def _bandwidth(y: Floats) -> float:
+    """Silverman's rule: 0.9 min(sd, IQR / 1.34) n^(-1/5). An IQR of zero is left out."""
+    spread = min(y.std(), np.ptp(np.quantile(y, [0.25, 0.75])) / 1.34 or np.inf)
+    return 0.9 * spread * len(y) ** -0.2

@@ -28,6 +28,15 @@ CHUNK_ENTRIES = 500_000
 CHECKED_POINTS = 3
 # Transforms that act on each entry alone.
 ENTRYWISE = ("NoneType", "Log", "LogOdds", "Interval", "LogExpM1")
+# An entry is constant if it moves only by rounding under offsets of all these sizes. A log or a
+# logit is moved no further than the last number, lest it overflow.
+OFFSET_SIZES, LONGEST_LOG_OFFSET = np.geomspace(1e-9, 1e9, 9), 3
+HAIR, DECIMALS = (
+    1e-14,
+    12,
+)  # a relative change that is only rounding, and the digits that outlast it
+# Shares that a user rounded needn't add up exactly: these are relative to each and to the largest.
+OWN_SLACK, SHARED_SLACK = 2e-3, 1e-3
 
 
 @dataclass(frozen=True)
@@ -110,14 +119,20 @@ class ParameterSpace:
         """The value of an entry that no parameter moves, as on a correlation matrix's diagonal."""
         start = self.structure.start
         offsets = (
-            np.random.default_rng(0).normal(size=(9, len(start)))
-            * np.geomspace(1e-9, 1e9, 9)[:, None]
+            np.random.default_rng(0).normal(size=(len(OFFSET_SIZES), len(start)))
+            * OFFSET_SIZES[:, None]
         )
         values = self.flat(
-            entry, start + np.where(self.structure.transformed, offsets.clip(-3, 3), offsets)
+            entry,
+            start
+            + np.where(
+                self.structure.transformed,
+                offsets.clip(-LONGEST_LOG_OFFSET, LONGEST_LOG_OFFSET),
+                offsets,
+            ),
         )
-        moves = not np.isfinite(values).all() or np.ptp(values) > 1e-14 * np.abs(values).max()
-        return None if moves else float(values[0, 0].round(12))
+        moves = not np.isfinite(values).all() or np.ptp(values) > HAIR * np.abs(values).max()
+        return None if moves else float(values[0, 0].round(DECIMALS))
 
     def is_random(self, name: str) -> bool:
         graphs = self.structure.of_coordinates([self.structure.named[name]], observed=True)
@@ -155,7 +170,7 @@ class ParameterSpace:
         """
         coordinates = self._coordinates(selection)
         if coordinates is None and self.transform_name(selection.name) == "Simplex":
-            chart = Chart(expit, lambda shares: logit(1e-14 + (1 - 2e-14) * shares))
+            chart = Chart(expit, lambda shares: logit(HAIR + (1 - 2 * HAIR) * shares))
             return Quantity(lambda points: logit(self.flat(selection, points))), chart
         if coordinates is None:
             return Quantity(lambda points: self.flat(selection, points)), Chart()
@@ -227,12 +242,13 @@ class ParameterSpace:
             self._programs[parameter] = compile_program({value: example}, [forward, again])
         found = np.full((len(wanted), parameter.start.size), np.nan)
         # A value on its bound has no coordinates, but one a hair inside has.
-        for nudge in (1e-14, 0.0):
+        for nudge in (HAIR, 0.0):
             nudged = wanted + nudge * (example.ravel() - wanted)
             arrays = self._programs[parameter](nudged.T.reshape(*example.shape, len(wanted)))
             places, again = (a.reshape(prod(a.shape[:-1]), len(wanted)).T for a in arrays)
-            # Shares that were rounded needn't add up exactly.
-            close = np.isclose(again, nudged, rtol=2e-3, atol=1e-3 * np.abs(wanted).max(1)[:, None])
+            close = np.isclose(
+                again, nudged, rtol=OWN_SLACK, atol=SHARED_SLACK * np.abs(wanted).max(1)[:, None]
+            )
             good = close.all(axis=1) & np.isfinite(places).all(axis=1)
             found[good] = places[good]
         return found

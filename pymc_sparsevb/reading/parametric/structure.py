@@ -27,6 +27,7 @@ from pymc_sparsevb.reading.model_graph import check_likelihood, missing_names, o
 from pymc_sparsevb.reading.support import transform_onto_support
 
 UNBOUNDED_PRIORS = (pm.Flat, pm.Normal, pm.Laplace, pm.Cauchy, pm.StudentT, pm.MvNormal)
+FAR_OUT = 5  # a prior is tried this far from its start, and this many times the start's size
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,7 +191,7 @@ def _parameter(model: pm.Model, declared: Variable, variable: Variable, first: i
 def _check_unbounded(name: str, prior: Variable, value: Floats) -> None:
     if isinstance(prior.owner.op, UNBOUNDED_PRIORS):
         return
-    trials = [value + sign * (5 + 5 * np.abs(value)) for sign in (-1, 1)]
+    trials = [value + sign * FAR_OUT * (1 + np.abs(value)) for sign in (-1, 1)]
     if any(np.isneginf(d).any() for d in evaluate([pm.logp(prior, t) for t in trials], {})):
         raise UnsupportedModelError(
             f"The {distribution_name(prior.owner)} prior of {name!r} is bounded, but doesn't say "

@@ -18,9 +18,15 @@ from pymc_sparsevb.reading.distributions import Response
 from pymc_sparsevb.reading.model_graph import ModelGraph
 from pymc_sparsevb.reading.regression.design import Design, read_design
 from pymc_sparsevb.reading.regression.link import ADVICE, read_predictor
-from pymc_sparsevb.reading.regression.priors import Priors, read_priors
+from pymc_sparsevb.reading.regression.priors import FLAT_SD, ON, Priors, read_priors
 from pymc_sparsevb.reading.regression.response import read_observations, read_weights
 from pymc_sparsevb.selection.problem.regression import Problem
+
+# The points of the check: the share of the indicators that are 1, and the predictor's sd. The last
+# goes far into the link's tails.
+CHECKED_POINTS = ((0.5, 1.0), (0.3, 3.0), (0.8, 20.0))
+MOST_PRIOR_SDS = 1e4  # that a checked effect may be from zero
+TOLERANCE = 1e-5  # of a mean; it allows for constants in single precision
 
 
 @dataclass(frozen=True)
@@ -108,13 +114,13 @@ def check_against_graph(
     norms = problem.squared_norms[: len(design.slab)]
     unit = np.sqrt(problem.n_rows / len(norms) / np.where(norms > 0, norms, 1))
     # A column of mere rounding error would otherwise get an effect that magnifies it.
-    unit = np.minimum(unit, 1e4 * np.sqrt(problem.slab_variance[: len(norms)]))
+    unit = np.minimum(unit, MOST_PRIOR_SDS * np.sqrt(problem.slab_variance[: len(norms)]))
     every = np.arange(len(norms))
-    for share_included, reach in [(0.5, 1.0), (0.3, 3.0), (0.8, 20.0)]:
+    for share_included, reach in CHECKED_POINTS:
         indicators = (rng.random((1, len(priors.probability))) < share_included).astype(int)
-        slabs = np.minimum(priors.sd[0], 1e3) * rng.standard_normal((1, priors.sd.shape[1]))
+        slabs = np.minimum(priors.sd[ON], FLAT_SD) * rng.standard_normal((1, priors.sd.shape[1]))
         wanted = reach * unit * rng.standard_normal(len(norms))
-        slabs[0, design.slab] = (wanted - design.shift[0]) / design.scale[0]
+        slabs[0, design.slab] = (wanted - design.shift[ON]) / design.scale[ON]
         state = 1 - np.append(indicators, 1)[design.indicator]
         effects = design.shift[state, every] + design.scale[state, every] * slabs[0, design.slab]
         given = dict(constants)
@@ -126,7 +132,7 @@ def check_against_graph(
             expected = read.family.mean(
                 design.offset + (effects * ~design.silenced) @ design.columns
             )
-            differs = np.abs(found - expected) > 1e-5 * np.maximum(np.abs(expected), 1)
+            differs = np.abs(found - expected) > TOLERANCE * np.maximum(np.abs(expected), 1)
         if differs.any():
             raise UnsupportedModelError(
                 f"The mean of {graph.response_name!r} looks like a {read.family.name} regression "

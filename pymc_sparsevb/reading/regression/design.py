@@ -18,9 +18,11 @@ from pymc_sparsevb.reading.affine.forms import (
     centre_code,
     product,
 )
-from pymc_sparsevb.reading.regression.priors import Priors, locate
+from pymc_sparsevb.reading.regression.priors import OFF, ON, Priors, locate
 
 ADVICE = "Give each coefficient at most one indicator of its own, as in X @ (gamma * beta)."
+SINGLE_PRECISION = 1e-7  # some spellings of a link hold their constants so
+ROUNDING = 1e-12  # as a share of an entry
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,9 @@ class Design:
 
         effect_j = shift[state, j] + scale[state, j] * beta[slab_j]
 
-    The state is 0 when the column's indicator is 1, and 1 when it is 0. That state's effect is zero
-    unless the column is `spiked`. Masked columns come first, and a column outside the mask has the
-    indicator ABSENT. So has a `silenced` one, which is multiplied by zero.
+    The state is ON when the column's indicator is 1, and OFF when it is 0. That state's effect is
+    zero unless the column is `spiked`. Masked columns come first, and a column outside the mask has
+    the indicator ABSENT. So has a `silenced` one, which is multiplied by zero.
     """
 
     columns: Matrix
@@ -44,7 +46,7 @@ class Design:
 
     @cached_property
     def spiked(self) -> Indices:
-        return np.flatnonzero(self.scale[1])
+        return np.flatnonzero(self.scale[OFF])
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,12 @@ class _Table:
     columns: Matrix
 
     def take(self, chosen: Array | slice) -> "_Table":
-        return _Table(*(pick(array, chosen) for array in vars(self).values()))
+        return _Table(
+            self.indicator[chosen],
+            self.slab[chosen],
+            self.scale[chosen],
+            pick(self.columns, chosen),
+        )
 
     def dense(self) -> "_Table":
         return replace(self, columns=self.columns[:])
@@ -90,17 +97,17 @@ def read_design(predictor: Form, priors: Priors) -> Design:
     )
     main = replace(main, indicator=switches[order])
     constants = table.take(table.slab < 0).dense()
-    offset, shift = _fold_constants(main, scale[1] != 0, constants, priors)
+    offset, shift = _fold_constants(main, scale[OFF] != 0, constants, priors)
     # Undo the rounding of sqrt(2) inside the link, so that beta is its own effect.
-    scale = np.where(np.abs(np.abs(scale) - 1) < 1e-7, np.sign(scale), scale)
+    scale = np.where(np.abs(np.abs(scale) - 1) < SINGLE_PRECISION, np.sign(scale), scale)
     # A coefficient that is multiplied by zero is never in, and its indicator sees no data.
-    silenced = scale[0] == 0
-    if (silenced & (shift[0] != 0)).any():
+    silenced = scale[ON] == 0
+    if (silenced & (shift[ON] != 0)).any():
         raise UnsupportedModelError(
             "A non-centred coefficient has scale 0, which makes its effect a fixed number. "
             "Give it a positive scale, or move the term into an offset."
         )
-    scale[0, silenced], indicator = 1.0, np.where(silenced, ABSENT, main.indicator)
+    scale[ON, silenced], indicator = 1.0, np.where(silenced, ABSENT, main.indicator)
     return Design(main.columns, offset, indicator, main.slab, scale, shift, silenced)
 
 
@@ -195,7 +202,7 @@ def _ratios(rows: Floats, bases: Floats) -> tuple[Floats, Flags]:
     norms = np.vecdot(bases, bases)
     ratio = np.divide(np.vecdot(rows, bases), norms, out=np.ones_like(norms), where=norms > 0)
     error = np.abs(rows - ratio[:, None] * bases).max(axis=1)
-    return ratio, error <= 1e-12 * np.abs(rows).max(axis=1)
+    return ratio, error <= ROUNDING * np.abs(rows).max(axis=1)
 
 
 def _check_pairing(table: _Table, spikes: Floats, priors: Priors) -> None:
@@ -204,7 +211,7 @@ def _check_pairing(table: _Table, spikes: Floats, priors: Priors) -> None:
     slabs, counts = np.unique(table.slab, return_counts=True)
     switch = priors.switch[table.slab]
     wrong = (table.indicator != ABSENT) & (switch != ABSENT) & (switch != table.indicator)
-    wrong |= (spikes != 0) & (np.abs(table.scale + spikes) <= 1e-12 * np.abs(spikes))
+    wrong |= (spikes != 0) & (np.abs(table.scale + spikes) <= ROUNDING * np.abs(spikes))
     if counts.max() > 1 or wrong.any():
         slab = slabs[counts.argmax()] if counts.max() > 1 else table.slab[wrong.argmax()]
         masks = {

@@ -18,6 +18,7 @@ from pymc_sparsevb.reading.affine.interpret import Known, interpret
 from pymc_sparsevb.reading.regression.read import Regression
 
 CHUNK_ENTRIES = 500_000
+LEAST_CHUNK = 64  # draws, however large; with fewer, Python's overhead would dominate
 
 
 def compute_deterministics(
@@ -98,7 +99,7 @@ def _in_batches(
     constants = {v: values[v].array for v in frontier if v not in examples}
     program = compile_program(examples, outputs, constants, check_shapes=True)
     results: dict[str, Array] = {}
-    chunk = max(CHUNK_ENTRIES // (slabs.shape[1] + program.width), 64)
+    chunk = max(CHUNK_ENTRIES // (slabs.shape[1] + program.width), LEAST_CHUNK)
     for start in range(0, len(slabs), chunk):
         rows = slice(start, start + chunk)
         arrays = program(*arguments(rows), rng=rng, size=len(slabs[rows]))

@@ -21,7 +21,7 @@ from pymc_sparsevb.graph.variables import distribution_name, random_output
 from pymc_sparsevb.reading.affine.interpret import Known
 from pymc_sparsevb.reading.model_graph import ModelGraph
 from pymc_sparsevb.reading.support import read_support
-from pymc_sparsevb.selection.problem.model_prior import beta_mass
+from pymc_sparsevb.selection.problem.beta_binomial import beta_mass
 
 # A scale's grid has this many cells, and runs this far from its reference unless it is bounded.
 CELLS, RANGE = 7680, 60.0
@@ -29,11 +29,17 @@ CELLS, RANGE = 7680, 60.0
 # to the next point. A Normal's cells are then about half of its sd.
 STEEPEST_STEP = 0.3
 NEGLIGIBLE = 300.0  # this far below its peak, a log density's shape no longer matters
+SHRINKAGE, LEAST_REACH = (1.5, 1e3), 1e-9  # the factors of one shrinking, and where it gives up
+MARGIN = 1e-11  # as a share of the reach, it keeps the grid's ends inside the support
+# A tail counts as straight if its log density is off by no more than this, plus this much for
+# each unit of distance.
+TAIL_ERROR, TAIL_SLOPE_ERROR = 0.1, 0.05
+LARGEST_EXPONENT = 600  # keeps a scale finite
 
 
 @dataclass(frozen=True, eq=False)
 class ScaleVariable:
-    """A scalar whose value at the coordinate u is reference * exp(u), or reference + u."""
+    """A scalar whose value at the log scale u is reference * exp(u), or reference + u."""
 
     name: str
     draw: Variable
@@ -43,10 +49,12 @@ class ScaleVariable:
     log_density: Floats  # of u
     bounded: tuple[bool, bool]
 
-    def value(self, coordinate: Floats | float) -> Floats:
-        shifted = self.reference + np.asarray(coordinate)
+    def value(self, log_scale: Floats | float) -> Floats:
+        shifted = self.reference + np.asarray(log_scale)
         return (
-            self.reference * np.exp(np.clip(coordinate, -600, 600)) if self.is_positive else shifted
+            self.reference * np.exp(np.clip(log_scale, -LARGEST_EXPONENT, LARGEST_EXPONENT))
+            if self.is_positive
+            else shifted
         )
 
 
@@ -152,8 +160,8 @@ def _read_scale(
         reference = bounds[0] + step if reference <= bounds[0] else bounds[1] - step
     whole = scale = _tabulate(name, draw, reference, bounds, RANGE, constants)
     reach = RANGE
-    while (step := _step_at_peak(scale.log_density)) > STEEPEST_STEP and reach > 1e-9:
-        reach = min(reach, np.ptp(scale.grid)) / np.clip(np.sqrt(step / STEEPEST_STEP), 1.5, 1e3)
+    while (step := _step_at_peak(scale.log_density)) > STEEPEST_STEP and reach > LEAST_REACH:
+        reach = min(reach, np.ptp(scale.grid)) / np.clip(np.sqrt(step / STEEPEST_STEP), *SHRINKAGE)
         peak = float(scale.value(scale.grid[scale.log_density.argmax()]))
         scale = _tabulate(name, draw, peak, bounds, reach, constants)
     if scale.log_density.max() <= -1e100:
@@ -170,7 +178,7 @@ def _tabulate(
     with np.errstate(divide="ignore"):
         limits = np.log(bounds / reference) if is_positive else bounds - reference
     low, high = np.clip(limits, -reach, reach)
-    margin = 1e-11 * reach
+    margin = MARGIN * reach
     grid = np.linspace(low + margin, high - margin, CELLS + 1)
     bounded = bool(low > -reach), bool(high < reach)
     scale = ScaleVariable(name, draw, is_positive, reference, grid, grid, bounded)
@@ -192,12 +200,12 @@ def _check_tails(scale: ScaleVariable, whole: ScaleVariable) -> None:
     density, cell = scale.log_density, scale.grid[1] - scale.grid[0]
     shift = scale.reference - whole.reference
     shift = np.log(scale.reference / whole.reference) if scale.is_positive else shift
-    coordinates, true = whole.grid - shift, whole.log_density - scale.is_positive * shift
+    log_scales, true = whole.grid - shift, whole.log_density - scale.is_positive * shift
     for end, inner, outwards in ((0, 1, -1), (-1, -2, 1)):
-        distance = outwards * (coordinates - scale.grid[end])
+        distance = outwards * (log_scales - scale.grid[end])
         line = density[end] + (density[end] - density[inner]) * distance / cell
         matters = (distance > 0) & (np.maximum(line, true) > density.max() - NEGLIGIBLE)
-        if (np.abs(line - true) > 0.1 + 0.05 * distance)[matters].any():
+        if (np.abs(line - true) > TAIL_ERROR + TAIL_SLOPE_ERROR * distance)[matters].any():
             raise UnsupportedModelError(
                 f"The prior of {scale.name!r} has both a very narrow peak and heavy tails, which "
                 "can't be tabulated together. Make it a number, widen it, or use pm.sample."

@@ -43,12 +43,12 @@ def _axis_labels(model: pm.Model, variable: FreeVariable) -> list[tuple | None]:
 
 def _coordinates(model: pm.Model, variables: list[FreeVariable]) -> list[Label | None]:
     """Each entry's coordinate, where one labelled axis runs through its whole variable."""
-    coordinates: list[Label | None] = []
+    log_scales: list[Label | None] = []
     for variable in variables:
         size = prod(variable.shape)
         whole = [axis for axis in _axis_labels(model, variable) if axis and len(axis) == size]
-        coordinates += map(_plain, whole[0]) if whole else [None] * size
-    return coordinates
+        log_scales += map(_plain, whole[0]) if whole else [None] * size
+    return log_scales
 
 
 def _entry_names(model: pm.Model, variable: FreeVariable) -> list[str]:
@@ -57,7 +57,7 @@ def _entry_names(model: pm.Model, variable: FreeVariable) -> list[str]:
     return [entry_label(variable.name, place) for place in places]
 
 
-def _plain(coordinate: object) -> Label:
-    if isinstance(coordinate, np.number | np.str_):
-        coordinate = coordinate.item()
-    return cast(Label, coordinate) if type(coordinate) in (str, int, float) else str(coordinate)
+def _plain(log_scale: object) -> Label:
+    if isinstance(log_scale, np.number | np.str_):
+        log_scale = log_scale.item()
+    return cast(Label, log_scale) if type(log_scale) in (str, int, float) else str(log_scale)

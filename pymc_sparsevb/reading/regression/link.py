@@ -15,12 +15,22 @@ from pymc_sparsevb.reading.affine import forms
 from pymc_sparsevb.reading.affine.forms import Form
 from pymc_sparsevb.reading.affine.interpret import Curve, Known, Value, first_nonlinear_node
 from pymc_sparsevb.reading.model_graph import ModelGraph
-from pymc_sparsevb.reading.regression.priors import Priors
+from pymc_sparsevb.reading.regression.priors import FLAT_SD, ON, Priors
 
 ADVICE = (
     "Write alpha + X @ (gamma * beta), with no clipping, inside any link: svb.invprobit, "
     "pm.math.sigmoid or pm.math.exp. Or use pm.sample."
 )
+SAMPLES = 8  # random values of the coefficients, to see whether two forms lie on a line
+# As shares of a form's size: a spread that is only rounding, a miss from the line, and an
+# intercept.
+NO_SPREAD, ON_LINE, NO_INTERCEPT = 1e-13, 1e-10, 1e-12
+DECIMALS = 13  # of a link's slope and intercept, so that a 1 and a 0 come out exact
+ROUNDING_ERRORS = 4.5  # that a spelling of a link may add up
+# The link is compared at about so many predictors, and at least the second number for each entry.
+TEST_POINTS, LEAST_TEST_POINTS = 2000, 6
+BODY, TAILS = 9, (-1000, -30, 30, 1000)  # the grid's reach, and the far predictors that show a clip
+MAY_BE_UNDEFINED, MUST_BE_EXACT = 8, 100  # the sizes of a predictor beyond which each holds
 
 
 def read_predictor(
@@ -57,9 +67,9 @@ def _as_function_of_one_form(
     if len(leaves) == 1:
         return [(leaves[0], lambda t: _curve_values(curve, {id(leaves[0]): t}))]
     rng = np.random.default_rng(0)
-    indicators = rng.random((8, len(priors.probability))) < 0.5
+    indicators = rng.random((SAMPLES, len(priors.probability))) < 0.5
     indicators[:2] = [[False], [True]]
-    slabs = np.minimum(priors.sd[0], 1e3) * rng.standard_normal((8, len(priors.switch)))
+    slabs = np.minimum(priors.sd[ON], FLAT_SD) * rng.standard_normal((SAMPLES, len(priors.switch)))
     samples = [forms.values_at(leaf, indicators, slabs) for leaf in leaves]
     candidates: list[tuple[Form, Callable[[Floats], Floats]]] = []
     for base, sample in zip(leaves, samples, strict=True):
@@ -93,7 +103,7 @@ def _curve_values(value: Known | Form | Curve, given: dict[int, Floats]) -> Arra
 def _line_through(x: Floats, y: Floats) -> tuple[Floats, Floats] | None:
     """For each entry, the slope and intercept of y against x along axis 0, if y is on a line."""
     spread, rise = x - x.mean(axis=0), y - y.mean(axis=0)
-    varies = np.abs(spread).max(axis=0) > 1e-13 * np.abs(x).max(axis=0)
+    varies = np.abs(spread).max(axis=0) > NO_SPREAD * np.abs(x).max(axis=0)
     slope = (spread * rise).sum(axis=0) / np.where(varies, (spread**2).sum(axis=0), np.inf)
     # Any slope fits an entry that never moves, such as a row of zeros; it takes the others'.
     slope = np.where(
@@ -103,9 +113,9 @@ def _line_through(x: Floats, y: Floats) -> tuple[Floats, Floats] | None:
     )
     intercept = y.mean(axis=0) - slope * x.mean(axis=0)
     size = np.abs(y).max(axis=0)
-    if not (np.abs(slope * x + intercept - y) <= 1e-10 * size).all():
+    if not (np.abs(slope * x + intercept - y) <= ON_LINE * size).all():
         return None
-    return slope, np.where(np.abs(intercept) > 1e-12 * size, intercept, 0.0)
+    return slope, np.where(np.abs(intercept) > NO_INTERCEPT * size, intercept, 0.0)
 
 
 def _match(
@@ -132,18 +142,21 @@ def _match(
     precision = np.finfo(pytensor.config.floatX).eps
     with np.errstate(invalid="ignore"):
         room = np.minimum(np.abs(expected), np.abs(1 - expected))
-        tolerance = 4.5 * precision * np.maximum(np.abs(expected), 1) + np.sqrt(precision) * room
-        tolerance[np.abs(scores) > 100] = 0.0
+        tolerance = (
+            ROUNDING_ERRORS * precision * np.maximum(np.abs(expected), 1)
+            + np.sqrt(precision) * room
+        )
+        tolerance[np.abs(scores) > MUST_BE_EXACT] = 0.0
         close = (np.abs(found - expected) <= tolerance) | (found == expected)
-    undefined_tail = np.isnan(found) & (np.abs(scores) > 8)
+    undefined_tail = np.isnan(found) & (np.abs(scores) > MAY_BE_UNDEFINED)
     if not (close | undefined_tail).all():
         return None
-    return forms.compress(slope.round(13)), forms.compress(intercept.round(13))
+    return forms.compress(slope.round(DECIMALS)), forms.compress(intercept.round(DECIMALS))
 
 
 def _test_scores(shape: tuple[int, ...]) -> Floats:
     """For every entry, a jittered grid over the link's body, and points far out in both tails."""
-    count = max(6, 2000 // max(prod(shape), 1))
+    count = max(LEAST_TEST_POINTS, TEST_POINTS // max(prod(shape), 1))
     jitter = np.random.default_rng(0).random((count, *shape))
-    body = 18 * (np.multiply.outer(np.arange(count), np.ones(shape)) + jitter) / count - 9
-    return np.concatenate([body, np.multiply.outer([-1000, -30, 30, 1000], np.ones(shape))])
+    body = 2 * BODY * (np.multiply.outer(np.arange(count), np.ones(shape)) + jitter) / count - BODY
+    return np.concatenate([body, np.multiply.outer(TAILS, np.ones(shape))])

@@ -16,34 +16,39 @@ def put_slabs_first(problem: Problem) -> tuple[Problem, Flags]:
     An unknown scale counts at its prior median. A group is swapped only if all its columns ask.
     """
     swapped = np.zeros(problem.n_columns, bool)
-    if not len(problem.spiked):
+    if not len(problem.groups.spiked):
         return problem, swapped
-    spikes = np.flatnonzero(problem.is_spike)
+    spikes = np.flatnonzero(problem.groups.is_spike)
     medians = [
         s.grid[np.searchsorted(softmax(s.log_density).cumsum(), 0.5)] for s in problem.scales
     ]
     variance = problem.at(np.array(medians)).slab_variance
-    swapped[problem.spiked] = swapped[spikes] = variance[spikes] > variance[problem.spiked]
-    swapped = np.bincount(problem.lead_of, ~swapped)[problem.lead_of] == 0
+    swapped[problem.groups.spiked] = swapped[spikes] = (
+        variance[spikes] > variance[problem.groups.spiked]
+    )
+    swapped = np.bincount(problem.groups.of_column, ~swapped)[problem.groups.of_column] == 0
     if not swapped.any():
         return problem, swapped
 
-    pool = problem.pool
-    if pool is not None and swapped[pool.members].any():
-        if not swapped[pool.members].all():
+    shared = problem.model_prior.shared
+    if shared is not None and swapped[shared.columns].any():
+        if not swapped[shared.columns].all():
             raise UnsupportedModelError(
                 "Some indicators with a shared probability pick their wider Normal with a 1, and "
                 "others their narrower one. Write them all as pt.switch(gamma, slab_sd, spike_sd)."
             )
-        pool = replace(pool, a=pool.b, b=pool.a, lower=1 - pool.upper, upper=1 - pool.lower)
+        shared = replace(
+            shared, a=shared.b, b=shared.a, lower=1 - shared.upper, upper=1 - shared.lower
+        )
     partners = np.arange(problem.n_columns)
-    partners[problem.spiked], partners[spikes] = spikes, problem.spiked
+    partners[problem.groups.spiked], partners[spikes] = spikes, problem.groups.spiked
     order = np.where(swapped, partners, np.arange(problem.n_columns))
     return replace(
         problem,
-        prior_inclusion=problem.prior_inclusion[order],
+        model_prior=replace(
+            problem.model_prior, inclusion=problem.model_prior.inclusion[order], shared=shared
+        ),
         slab_mean=problem.slab_mean[order],
         slab_variance=problem.slab_variance[order],
         scales=tuple(replace(s, slab_powers=s.slab_powers[order]) for s in problem.scales),
-        pool=pool,
     ), swapped

@@ -33,6 +33,7 @@ from pymc_sparsevb.reading.regression.priors import Priors
 SAMPLED_ROWS = 64
 MOST_AXES = 8  # and so the most entries of a shape
 RESHAPING_OPS = {"Reshape", "JoinDims", "SplitDims", "Join", "Repeat"}
+ROUNDING = 1e-9  # as a share of the largest value
 
 
 @dataclass(frozen=True)
@@ -213,6 +214,6 @@ def _paired_numbers(
 def _all_occur(some: Floats, every: Floats) -> bool:
     """Up to rounding, and in any order, because the rows may have been flattened or transposed."""
     some, every = some[np.isfinite(some)], np.sort(every[np.isfinite(every)])
-    tolerance = 1e-9 * np.abs(every).max(initial=0.0)
+    tolerance = ROUNDING * np.abs(every).max(initial=0.0)
     nearest = every[np.searchsorted(every, some - tolerance).clip(max=len(every) - 1)]
     return bool((np.abs(nearest - some) <= tolerance).all())

@@ -19,6 +19,11 @@ from pymc_sparsevb.reading.affine.forms import ABSENT, Form, NotAffineError
 from pymc_sparsevb.reading.affine.interpret import Known, interpret
 from pymc_sparsevb.reading.model_graph import ModelGraph
 
+ON, OFF = range(2)  # the first axis of a table with a value for each state of an indicator
+# While a slab's parameters are being read, they are these rows of one table.
+MEANS, SDS, SWITCH = slice(0, 2), slice(2, 4), 4
+FLAT_SD = 1e3  # stands in for a flat prior where a check needs some random coefficients
+
 
 @dataclass(frozen=True)
 class FreeVariable:
@@ -47,9 +52,11 @@ class DeclaredGPrior:
 
 @dataclass(frozen=True)
 class Priors:
-    """A slab entry's `mean` and `sd` are in row 0 when its `switch` is 1 or ABSENT, else in row 1.
+    """The priors of all the indicators' entries and all the slabs', each numbered from 0.
 
-    A flat prior has an infinite sd. For a GPrior, they are those of an excluded entry.
+    A slab entry's `mean` and `sd` are in the row ON when its `switch` is 1 or ABSENT, and otherwise
+    in the row OFF. A flat prior has an infinite sd. For a GPrior, they are those of an excluded
+    entry.
     """
 
     indicators: list[FreeVariable]
@@ -64,7 +71,7 @@ class Priors:
 def read_priors(model: pm.Model, graph: ModelGraph, values: Values) -> Priors:
     """Number the entries of the free variables that `values` lacks, and put their forms in it."""
     variables: dict[str, list[FreeVariable]] = {"indicator": [], "slab": []}
-    tables = {"indicator": [np.empty((1, 0))], "slab": [np.empty((5, 0))]}
+    tables = {"indicator": [np.empty((1, 0))], "slab": [np.empty((SWITCH + 1, 0))]}
     zellner = None
     for name, variable in graph.free.items():
         if (draw := random_output(variable)) in values:
@@ -90,13 +97,13 @@ def read_priors(model: pm.Model, graph: ModelGraph, values: Values) -> Priors:
         if structure is not None:
             zellner = DeclaredGPrior(variables[kind][-1], *structure)
     slabs, probability = np.hstack(tables["slab"]), np.hstack(tables["indicator"])[0]
-    switch = slabs[4].astype(np.intp)
+    switch = slabs[SWITCH].astype(np.intp)
     return Priors(
         variables["indicator"],
         variables["slab"],
         probability,
-        slabs[:2],
-        slabs[2:4],
+        slabs[MEANS],
+        slabs[SDS],
         switch,
         zellner,
     )
@@ -150,11 +157,11 @@ def _read_parameters(
     if isinstance(op, pm.Flat):
         return "slab", table
     if isinstance(op, pm.Normal | pm.MvNormal):
-        _require(np.isfinite(table[:2]), table[:2], f"The mean of {name!r} must be finite")
-        positive = (table[2:4] > 1e-100) & (table[2:4] < 1e100)
+        _require(np.isfinite(table[MEANS]), table[MEANS], f"The mean of {name!r} must be finite")
+        positive = (table[SDS] > 1e-100) & (table[SDS] < 1e100)
         _require(
             positive,
-            table[2:4],
+            table[SDS],
             f"The scale of {name!r} must be positive, from 1e-100 to 1e100",
             " For a spike at zero write gamma * beta, and for an unknown scale use a "
             "positive prior such as pm.HalfNormal.",

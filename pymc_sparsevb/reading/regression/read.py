@@ -30,18 +30,24 @@ from pymc_sparsevb.reading.regression.hyperparameters import (
 )
 from pymc_sparsevb.reading.regression.labels import Label, label_coefficients
 from pymc_sparsevb.reading.regression.mixtures import put_slabs_first
-from pymc_sparsevb.reading.regression.priors import Priors, read_priors
+from pymc_sparsevb.reading.regression.priors import OFF, ON, Priors, read_priors
 from pymc_sparsevb.reading.regression.response import read_response
-from pymc_sparsevb.selection.problem.model_prior import BetaBinomial
+from pymc_sparsevb.selection.problem.beta_binomial import BetaBinomial
+from pymc_sparsevb.selection.problem.model_prior import ModelPrior
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.problem.scales import Scale
 
-PROBES = (0.7, -4.3)  # the coordinates at which each scale is tried
+PROBES = (0.7, -4.3)  # the log scales at which each scale is tried
+ROUNDING = 1e-9  # as a share of a value that no scale should move
+POWER_DECIMALS = 6  # a power is measured to these, which makes 1/2 and -1 exact
+# Each inclusion probability is marked with a random value in this range, and recognised this
+# closely.
+MARK_RANGE, MARK_TOLERANCE = (0.1, 0.9), 1e-13
 
 
 @dataclass(frozen=True)
 class Powers:
-    """What a scale variable does: it multiplies each of these by exp(power * coordinate).
+    """What a scale variable does: it multiplies each of these by exp(power * log scale).
 
     The first axis is for an indicator of 1, and then of 0.
     """
@@ -128,7 +134,9 @@ def _read(model: pm.Model, data: Mapping[str, Any] | None, layout_only: bool) ->
     problem = replace(
         problem,
         scales=tuple(_make_scale(scale, each, base.design) for scale, each in powers.items()),
-        pool=_make_pool(rates, sources, problem),
+        model_prior=replace(
+            problem.model_prior, shared=_shared_probability(rates, sources, problem)
+        ),
     )
     problem, swapped = put_slabs_first(problem)
     observations = base.observations.astype(graph.response.type.dtype)
@@ -162,13 +170,13 @@ def at_references(scales: list[ScaleVariable], rates: list[RateVariable]) -> Val
     return values | {scale.draw: _known_scale(scale, 0.0) for scale in scales}
 
 
-def _known_scale(scale: ScaleVariable, coordinate: float) -> Any:
-    return known(np.reshape(scale.value(coordinate), [1] * scale.draw.ndim))
+def _known_scale(scale: ScaleVariable, log_scale: float) -> Any:
+    return known(np.reshape(scale.value(log_scale), [1] * scale.draw.ndim))
 
 
 def _by_column(design: Design, table: Floats) -> Floats:
     """A value for each of the problem's columns, from one for each state and coefficient."""
-    return np.concatenate([table[0], table[1, design.spiked]])
+    return np.concatenate([table[ON], table[OFF, design.spiked]])
 
 
 def _make_problem(read: Conditional, name: str, layout_only: bool) -> Problem:
@@ -182,11 +190,13 @@ def _make_problem(read: Conditional, name: str, layout_only: bool) -> Problem:
         else design.columns,
         offset=np.where(is_certain, 0.0, design.offset),
         likelihood=read.family(y * ~is_certain, read.weights * ~is_certain),
-        prior_inclusion=np.append(inclusion, 1 - inclusion[spiked]),
+        model_prior=ModelPrior.of(
+            np.append(inclusion, 1 - inclusion[spiked]),
+            np.append(design.indicator, design.indicator[spiked]),
+            spiked,
+        ),
         slab_mean=_by_column(design, mean),
         slab_variance=_by_column(design, sd) ** 2,
-        indicators=np.append(design.indicator, design.indicator[spiked]),
-        spiked=spiked,
     )
 
 
@@ -224,12 +234,12 @@ def _check_finite(problem: Problem, labels: list[Label]) -> None:
 
 
 def _read_powers(name: str, base: Conditional, probes: list[Conditional]) -> Powers:
-    def powers(probe: Conditional, coordinate: float) -> Floats:
+    def powers(probe: Conditional, log_scale: float) -> Floats:
         pairs = [(probe.priors.sd, base.priors.sd), (probe.design.scale, base.design.scale)]
         pairs.append((base.weights**0.5, probe.weights**0.5))
         with np.errstate(all="ignore"):
             logs = [np.where(new == old, 0.0, np.log(new / old)).ravel() for new, old in pairs]
-        return np.concatenate(logs) / coordinate
+        return np.concatenate(logs) / log_scale
 
     def summarise(design: Design) -> list[Floats]:
         weights = np.linspace(1, 2, len(design.offset))
@@ -242,13 +252,15 @@ def _read_powers(name: str, base: Conditional, probes: list[Conditional]) -> Pow
         ]
         if probe.design is not base.design:
             pairs += zip(summarise(probe.design), summarise(base.design), strict=True)
-        return all(a is b or (a.shape == b.shape and np.allclose(a, b, 1e-9, 0)) for a, b in pairs)
+        return all(
+            a is b or (a.shape == b.shape and np.allclose(a, b, ROUNDING, 0)) for a, b in pairs
+        )
 
     if all(map(keeps_the_rest, probes)):
         first, second = map(powers, probes, PROBES)
         edges = np.cumsum([base.priors.sd.size, base.design.scale.size])
-        prior, design, noise = np.split(first.round(6), edges)
-        if np.allclose(first, second, atol=1e-6) and np.ptp(noise) == 0:
+        prior, design, noise = np.split(first.round(POWER_DECIMALS), edges)
+        if np.allclose(first, second, atol=10.0**-POWER_DECIMALS) and np.ptp(noise) == 0:
             return Powers(prior.reshape(2, -1), design.reshape(2, -1), noise[0])
     raise _not_a_scale(name)
 
@@ -276,16 +288,18 @@ def _read_sources(
     if not rates:
         return sources
     edges = np.cumsum([len(rate.mean) for rate in rates])
-    marks = np.sort(np.random.default_rng(0).uniform(0.1, 0.9, edges[-1]))
+    marks = np.sort(np.random.default_rng(0).uniform(*MARK_RANGE, edges[-1]))
     pieces = zip(rates, np.split(marks, edges[:-1]), strict=True)
     probe = read_priors(
         model, graph, given | {r.draw: known(x.reshape(r.shape)) for r, x in pieces}
     )
     changed = probe.probability != base.priors.probability
-    sources[changed] = np.searchsorted(marks, probe.probability[changed] - 1e-13) % len(marks)
+    sources[changed] = np.searchsorted(marks, probe.probability[changed] - MARK_TOLERANCE) % len(
+        marks
+    )
     same_slabs = np.array_equal([probe.sd, probe.mean], [base.priors.sd, base.priors.mean])
     if not same_slabs or not np.allclose(
-        marks[sources[changed]], probe.probability[changed], 0, 1e-13
+        marks[sources[changed]], probe.probability[changed], 0, MARK_TOLERANCE
     ):
         raise UnsupportedModelError(
             f"{quoted(rate.name for rate in rates)} must itself be the inclusion probability, as "
@@ -294,11 +308,11 @@ def _read_sources(
     return sources
 
 
-def _make_pool(
+def _shared_probability(
     rates: list[RateVariable], sources: Indices, problem: Problem
 ) -> BetaBinomial | None:
-    """An entry with one indicator only gives that its mean probability, so it is no pool."""
-    used = sources[np.setdiff1d(problem.indicators, ABSENT)]
+    """An entry with one indicator only gives that its mean probability, so nothing is shared."""
+    used = sources[np.setdiff1d(problem.groups.indicators, ABSENT)]
     entries, counts = np.unique(used[used != ABSENT], return_counts=True)
     if not (counts > 1).any():
         return None
@@ -308,7 +322,7 @@ def _make_pool(
             "some indicators, and only one shared probability is supported. Or use pm.sample."
         )
     entry = entries[counts.argmax()]
-    members = np.append(sources, ABSENT)[problem.indicators] == entry
+    members = np.append(sources, ABSENT)[problem.groups.indicators] == entry
     return BetaBinomial(
         members, int(counts.max()), *np.hstack([rate.parameters for rate in rates])[:, entry]
     )

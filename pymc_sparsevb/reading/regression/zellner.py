@@ -5,8 +5,12 @@ import numpy as np
 from pymc_sparsevb.errors import UnsupportedModelError
 from pymc_sparsevb.modeling.g_prior import standardise
 from pymc_sparsevb.reading.affine.forms import ABSENT
+from pymc_sparsevb.reading.regression.priors import ON
 from pymc_sparsevb.reading.regression.read import Regression
 from pymc_sparsevb.selection.averaging.conjugacy import GPriorRows
+
+NO_VARIANCE = 1e-13  # an eigenvalue of a correlation matrix that is zero but for rounding
+SAME_DESIGN = 1e-6  # in correlations and relative lengths; it allows for single precision
 
 
 def read_zellner(regression: Regression) -> GPriorRows | None:
@@ -28,25 +32,25 @@ def read_zellner(regression: Regression) -> GPriorRows | None:
             and switched.all()
             and np.array_equal(design.indicator[members], prior.indicator[entries])
         )
-        or design.shift[0, members].any()
+        or design.shift[ON, members].any()
     ):
         raise UnsupportedModelError(
             f"The GPrior {name!r} must enter the predictor as X @ (gamma * {name}), with the same "
             "gamma that it was given."
         )
-    scale = design.scale[0, members]
+    scale = design.scale[ON, members]
     correlations = prior.correlations[np.ix_(entries, entries)]
     unit, lengths = standardise(design.columns[members].T * scale)
     # With missing responses, the prior has seen rows that the likelihood doesn't.
     if regression.graph.has_missing:
         spectrum, basis = np.linalg.eigh(correlations)
-        unit = (basis * np.sqrt(np.where(spectrum > 1e-13, spectrum, 0))).T
-    elif not np.allclose(unit.T @ unit, correlations, atol=1e-6) or not np.allclose(
-        lengths, prior.lengths[entries], 1e-6, 0
+        unit = (basis * np.sqrt(np.where(spectrum > NO_VARIANCE, spectrum, 0))).T
+    elif not np.allclose(unit.T @ unit, correlations, atol=SAME_DESIGN) or not np.allclose(
+        lengths, prior.lengths[entries], SAME_DESIGN, 0
     ):
         raise UnsupportedModelError(
             f"The GPrior {name!r} was given another X than the one that it multiplies. If that "
             "changed with pm.set_data, set it back or build the model again."
         )
-    sds = regression.priors.sd[0, design.slab[members]] * scale
+    sds = regression.priors.sd[ON, design.slab[members]] * scale
     return GPriorRows(members, unit.T / sds[:, None])

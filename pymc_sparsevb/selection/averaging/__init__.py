@@ -1,1 +1,1 @@
-"""Model averaging: enumeration, adaptive sampling without replacement, and a consistent walk."""
+"""Model averaging: enumeration, adaptive sampling without replacement, and Markov chains."""

@@ -10,6 +10,10 @@ from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.problem.scales import Scale
 
 OTHERWISE = 'pass evidence="bic", or use fit_mfvb.'
+# The noise's tabulated prior is compared with an inverse gamma within this range of its log sd,
+# where the table keeps enough digits, and must agree with it this closely.
+FITTED_RANGE, TOLERANCE = 6, 1e-5
+NO_SCALE = 1e-12  # a fitted scale this small is rounding, and the prior is Jeffreys's or its like
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,8 @@ class Conjugacy:
 def read_conjugacy(
     problem: Problem, zellner: GPriorRows | None, criterion: str | None
 ) -> Conjugacy:
-    if len(problem.spiked):
+    """Raises `UnsupportedModelError` if the priors give the evidence no closed form."""
+    if len(problem.groups.spiked):
         raise UnsupportedModelError(
             "fit_bas needs an excluded effect to be zero, and this model has a two-Normal mixture. "
             "Write gamma * beta, or use fit_mfvb."
@@ -55,7 +60,7 @@ def read_conjugacy(
         return Conjugacy(noise)
 
     proper = np.isfinite(problem.slab_variance)
-    if (~proper & problem.selectable).any():
+    if (~proper & problem.groups.selectable).any():
         raise UnsupportedModelError(
             "A coefficient that can be left out has a flat prior, which makes the Bayes factors "
             'arbitrary. Give it svb.GPrior or pm.Normal, or pass evidence="bic".'
@@ -85,14 +90,14 @@ def read_conjugacy(
 
 def _inverse_gamma(noise: Scale) -> tuple[float, float]:
     """With v the log of the variance, the log density must be -shape v - scale exp(-v)."""
-    near = np.abs(noise.grid * noise.noise_power) < 6
+    near = np.abs(noise.grid * noise.noise_power) < FITTED_RANGE
     v, density = 2 * noise.noise_power * noise.grid[near], noise.log_density[near]
     terms = np.column_stack([-v, -np.exp(-v), np.ones(len(v))]) / (1 + np.exp(-v))[:, None]
     target = density / (1 + np.exp(-v))
     shape, scale, _ = fitted = np.linalg.lstsq(terms, target)[0]
-    if any(noise.bounded) or not np.allclose(terms @ fitted, target, atol=1e-5):
+    if any(noise.bounded) or not np.allclose(terms @ fitted, target, atol=TOLERANCE):
         raise UnsupportedModelError(
             f"The evidence has no closed form under the prior of {noise.name!r}. Write sigma as "
             'pm.math.exp(pm.Flat("log_sigma")), give its square a pm.InverseGamma, ' + OTHERWISE
         )
-    return float(shape.round(9)), float(scale) if scale > 1e-12 else 0.0
+    return float(shape.round(9)), float(scale) if scale > NO_SCALE else 0.0

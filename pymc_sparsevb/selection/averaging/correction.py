@@ -9,13 +9,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_sparsevb.arrays import Flags, Floats, Indices
+from pymc_sparsevb.arrays import Flags, Floats, Indices, runs
 from pymc_sparsevb.runtime.progress import Report, silent
 from pymc_sparsevb.runtime.workers import Mapper
 from pymc_sparsevb.selection.averaging.importance import Weighed, weigh_models
 from pymc_sparsevb.selection.averaging.refit import new_model_fit
 from pymc_sparsevb.selection.averaging.scoring import Average, distinct
-from pymc_sparsevb.selection.averaging.space import ModelSpace, empty_sums
+from pymc_sparsevb.selection.averaging.space import ModelSpace
+from pymc_sparsevb.selection.averaging.sums import (
+    FIRST,
+    INCLUSION,
+    ROUNDING,
+    SECOND,
+    TOTAL_WEIGHT,
+    empty_sums,
+)
+from pymc_sparsevb.selection.problem.posterior import Marginals
 
 LEAST_SAMPLE = 2000  # of models from the search, which stand for those that aren't among the best
 LEAST_DRAWS, DRAWS_PER_RESULT = 16, 4  # in any model, and for each draw that is kept
@@ -24,7 +33,9 @@ SINGLE_DRAWS = 2000  # in a model whose own evidence is needed
 # multiple of those that are kept. Each pass has several times as many draws as the last.
 ERROR_GOAL, SIZE_GOAL, MOST_PASSES, MOST_GROWTH = 0.005, 2.0, 3, 8.0
 WORST_ERROR, LEAST_SIZE = 0.025, 200  # beyond these, the fit hasn't converged
-CHUNKS = 16
+MARGIN = 1.5  # a pass aims this far beyond its goal, so that another is seldom needed
+CHUNKS, MODELS_PER_CHUNK = 16, 64  # the tasks don't depend on the threads, so nor do the results
+UNSEEN = 1e-200  # the inclusion probability of a column that no weighed model holds
 
 
 @dataclass(frozen=True)
@@ -72,7 +83,7 @@ def correct_average(
         if shortfall <= 1:
             break
         shares = found.probabilities
-        total = min(1.5 * shortfall, MOST_GROWTH) * max(total, found.counts.sum() / 2)
+        total = min(MARGIN * shortfall, MOST_GROWTH) * max(total, found.counts.sum() / 2)
 
     # The sampled models add an error of their own, in so far as their weights changed.
     ratio = float(weights @ found.weighed.ratios)
@@ -147,7 +158,9 @@ def _weigh(
         )
         return out
 
-    pieces = np.array_split(np.arange(len(models)), min(CHUNKS, 1 + len(models) // 64))
+    pieces = np.array_split(
+        np.arange(len(models)), min(CHUNKS, 1 + len(models) // MODELS_PER_CHUNK)
+    )
     parts: list[Weighed] = []
     for part in mapper(run, pieces, rng.spawn(len(pieces))):
         parts.append(part)
@@ -166,7 +179,7 @@ def _sizes(space: ModelSpace, models: Flags) -> Indices:
 
 
 def _inclusion_errors(found: _Pass, variances: Floats) -> Floats:
-    """Of each unit's probability, given the variances of the models' log weights."""
+    """Of each group's probability, given the variances of the models' log weights."""
     gaps = found.models - found.probabilities @ found.models
     return np.sqrt((found.probabilities**2 * variances) @ gaps**2)
 
@@ -174,26 +187,33 @@ def _inclusion_errors(found: _Pass, variances: Floats) -> Floats:
 def _transfer(whole: Floats, before: Floats, after: Floats) -> Floats:
     """Change the whole average's sums as those of the weighed models changed."""
 
-    def moments(sums: Floats) -> tuple[Floats, Floats, Floats]:
-        mean, square = sums[1:, :-1] / (sums[0, :-1] + 1e-300)
-        return np.clip(sums[0, :-1] / sums[0, -1], 0, 1), mean, np.maximum(square - mean**2, 1e-300)
+    def marginals(sums: Floats) -> Marginals:
+        weight, first, second = sums[:, :-1]
+        mean, square = first / (weight + 1e-300), second / (weight + 1e-300)
+        inclusion = np.clip(weight / sums[TOTAL_WEIGHT], 0, 1)
+        return Marginals(inclusion, mean, np.maximum(square - mean**2, 1e-300))
 
-    (chance, mean, variance), old, new = moments(whole), moments(before), moments(after)
-    is_seen = (old[0] > 1e-200) & (new[0] > 1e-200)
-    inside = chance * np.where(is_seen, new[0] / (old[0] + 1e-300), 1.0)
-    outside = (1 - chance + 1e-12) * (1 - new[0] + 1e-12) / (1 - old[0] + 1e-12)
-    chance = inside / (inside + np.maximum(outside - 1e-12, 0.0) + 1e-300)
-    mean = mean + np.where(is_seen, new[1] - old[1], 0.0)
-    variance = variance * np.where(is_seen, new[2] / np.where(is_seen, old[2], 1.0), 1.0)
-    table = chance * np.array([np.ones_like(mean), mean, mean**2 + variance])
-    return np.column_stack([table, whole[:, -1] / whole[0, -1]])
+    own, old, new = marginals(whole), marginals(before), marginals(after)
+    is_seen = (old.inclusion > UNSEEN) & (new.inclusion > UNSEEN)
+    inside = own.inclusion * np.where(is_seen, new.inclusion / (old.inclusion + 1e-300), 1.0)
+    own_out, old_out, new_out = (1 - each.inclusion + ROUNDING for each in (own, old, new))
+    outside = np.maximum(own_out * new_out / old_out - ROUNDING, 0.0)
+    inclusion = inside / (inside + outside + 1e-300)
+    shift = np.where(is_seen, new.mean_if_included - old.mean_if_included, 0.0)
+    ratio = new.variance_if_included / np.where(is_seen, old.variance_if_included, 1.0)
+    mean = own.mean_if_included + shift
+    variance = own.variance_if_included * np.where(is_seen, ratio, 1.0)
+    table = inclusion * np.array([np.ones_like(mean), mean, mean**2 + variance])
+    return np.column_stack([table, whole[:, -1] / whole[TOTAL_WEIGHT]])
 
 
-def _error_table(space: ModelSpace, sums: Floats, of_units: Floats, in_sds: float) -> Floats:
+def _error_table(space: ModelSpace, sums: Floats, of_groups: Floats, in_sds: float) -> Floats:
     """Errors laid out as the sums are."""
     table = np.zeros_like(sums)
-    table[0, space.starts[0] : space.starts[-1]] = np.repeat(of_units, np.diff(space.starts))
-    table[1] = in_sds * np.sqrt(np.maximum(sums[2] - sums[1] ** 2, 0.0))
+    table[INCLUSION, space.starts[0] : space.starts[-1]] = np.repeat(
+        of_groups, np.diff(space.starts)
+    )
+    table[FIRST] = in_sds * np.sqrt(np.maximum(sums[SECOND] - sums[FIRST] ** 2, 0.0))
     return table
 
 
@@ -226,9 +246,8 @@ def _effects(space: ModelSpace, found: _Pass, chosen: Indices) -> Floats:
     """The chosen draws, with an entry for each of the space's columns."""
     owners, sizes = found.owners, _sizes(space, found.models)
     starts, lengths = sizes[owners].cumsum() - sizes[owners], sizes[owners[chosen]]
-    entries = np.repeat(starts[chosen] - (lengths.cumsum() - lengths), lengths)
     flags = np.ones((len(chosen), len(space.costs)), bool)
     flags[:, space.starts[0] :] = found.models[owners[chosen]].repeat(np.diff(space.starts), axis=1)
     effects = np.zeros(flags.shape)
-    effects[flags] = found.weighed.effects[entries + np.arange(lengths.sum())]
+    effects[flags] = found.weighed.effects[runs(starts[chosen], lengths)]
     return effects

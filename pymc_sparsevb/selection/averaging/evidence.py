@@ -16,17 +16,22 @@ import numpy as np
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.compiled import helper, inlined
 
+# The kinds of formula. CRITERION is BIC or AIC, EMPIRICAL maximises over g, and MIXTURE integrates.
 KNOWN_NOISE, CONJUGATE, CRITERION, EMPIRICAL, MIXTURE = range(5)
 # Shares that rounding alone leaves: in an ill-conditioned model, and at the least.
 PERFECT, LEAST_SHARE = 1e-12, 1e-16
 # With fewer residual degrees of freedom, some of very many models fit that well by chance.
 CONVINCING = 3
-KNOTS_PER_UNIT = 40
+KNOTS_PER_UNIT = 40  # of the table's log(1 + shape z), for cubic interpolation
+LOG_INTEGRAL, MEAN_U, MEAN_U_SQUARED = range(3)  # the last axis of the table
+NEGLIGIBLE_NODE = 25  # in log weight below the peak; past the peak, the later nodes are less still
 # Where perfect fits have infinite evidence, the limit keeps only the smallest of them.
 PERFECT_BONUS, PERFECT_STEP = 1e7, 60.0
 
 
 class EvidenceFormula(NamedTuple):
+    """The constants from which every model's evidence follows. formula.py chooses them."""
+
     kind: int
     shape: float
     total: float  # the sum of squares that the empty model leaves, with the noise prior's part
@@ -39,7 +44,11 @@ class EvidenceFormula(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """Given the model, an effect is u b + sqrt(u) sigma (its least-squares error)."""
+    """A model's log evidence, and the moments of its shrinkage u and its noise.
+
+    Given the model, an effect is u b + sqrt(u) sigma e, for the least-squares estimate b and its
+    error e.
+    """
 
     log_evidence: float
     shrinkage: float  # E u
@@ -55,6 +64,7 @@ def empty_table(shape: float, most: int) -> Floats:
 
 @inlined
 def evaluate_evidence(formula: EvidenceFormula, size: int, explained: float) -> Evidence:
+    """For a model with `size` columns, which explain this sum of squares."""
     if formula.kind == KNOWN_NOISE:
         return Evidence(explained / 2, 1.0, 1.0, 1.0, 1.0)
     share = max(1 - explained / formula.total, formula.perfect, LEAST_SHARE)
@@ -74,10 +84,14 @@ def evaluate_evidence(formula: EvidenceFormula, size: int, explained: float) -> 
         noise = formula.total * share / max(spare, 1)
         return Evidence(log_evidence, 1.0, 1.0, noise, noise)
     # With too few rows the noise has no finite mean, and the clip only keeps the sums usable.
-    unit = formula.total / max(2 * formula.shape - 2, 1e-9)
-    noise = unit * max(1 - shrinkage + shrinkage * share, 0.0)
+    base_noise = formula.total / max(2 * formula.shape - 2, 1e-9)
+    noise = base_noise * max(1 - shrinkage + shrinkage * share, 0.0)
     return Evidence(
-        log_evidence, shrinkage, square, noise, unit * max(shrinkage - square + square * share, 0.0)
+        log_evidence,
+        shrinkage,
+        square,
+        noise,
+        base_noise * max(shrinkage - square + square * share, 0.0),
     )
 
 
@@ -95,11 +109,11 @@ def _look_up(formula: EvidenceFormula, size: int, z: float) -> tuple[float, floa
     )
     value = shrinkage = square = 0.0
     for k in range(4):
-        if math.isnan(table[first + k, 0]):
+        if math.isnan(table[first + k, LOG_INTEGRAL]):
             _integrate(formula, size, first + k)
-        value += weights[k] * table[first + k, 0]
-        shrinkage += weights[k] * table[first + k, 1]
-        square += weights[k] * table[first + k, 2]
+        value += weights[k] * table[first + k, LOG_INTEGRAL]
+        shrinkage += weights[k] * table[first + k, MEAN_U]
+        square += weights[k] * table[first + k, MEAN_U_SQUARED]
     return value + (formula.shape - size / 2) * z, shrinkage, square
 
 
@@ -110,19 +124,24 @@ def _integrate(formula: EvidenceFormula, size: int, knot: int) -> None:
     share, top, mass, first, second = math.exp(-z), -np.inf, 0.0, 0.0, 0.0
     for node in range(len(formula.log_g)):
         g = math.exp(formula.log_g[node])
-        height = formula.log_weights[node] + (formula.shape - size / 2) * math.log1p(g)
-        height -= formula.shape * math.log1p(g * share)
-        if height < top - 25 and g * share > 1 + 2 * formula.shape:
+        log_density = formula.log_weights[node] + (formula.shape - size / 2) * math.log1p(g)
+        log_density -= formula.shape * math.log1p(g * share)
+        if log_density < top - NEGLIGIBLE_NODE and g * share > 1 + 2 * formula.shape:
             break
         fade, weight = (
-            (math.exp(top - height), 1.0) if height > top else (1.0, math.exp(height - top))
+            (math.exp(top - log_density), 1.0)
+            if log_density > top
+            else (1.0, math.exp(log_density - top))
         )
-        top, u = max(top, height), g / (1 + g)
+        top, u = max(top, log_density), g / (1 + g)
         mass, first, second = (
             mass * fade + weight,
             first * fade + weight * u,
             second * fade + weight * u * u,
         )
     # Another thread takes the knot as filled once its first entry is, so that goes last.
-    formula.table[size, knot, 2], formula.table[size, knot, 1] = second / mass, first / mass
-    formula.table[size, knot, 0] = top + math.log(mass) - (formula.shape - size / 2) * z
+    formula.table[size, knot, MEAN_U_SQUARED], formula.table[size, knot, MEAN_U] = (
+        second / mass,
+        first / mass,
+    )
+    formula.table[size, knot, LOG_INTEGRAL] = top + math.log(mass) - (formula.shape - size / 2) * z

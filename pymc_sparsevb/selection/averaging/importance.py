@@ -22,9 +22,10 @@ from pymc_sparsevb.compiled import allocating, helper, kernel
 from pymc_sparsevb.families.tables import log_likelihood
 from pymc_sparsevb.selection.averaging.refit import ModelFit, add_moments, fit
 from pymc_sparsevb.selection.averaging.space import ModelSpace
-from pymc_sparsevb.selection.linear.updates import add_members
+from pymc_sparsevb.selection.averaging.sums import FIRST, INCLUSION, SECOND, TOTAL_WEIGHT
+from pymc_sparsevb.selection.linear.updates import PREDICTOR, add_to_predictor
 
-PILOT_DRAWS = 16
+PILOT_DRAWS = 16  # enough to tell a nearly Gaussian posterior from a skewed one
 SPARE_DEGREES = 4  # the t has this many degrees of freedom more than it has dimensions
 # The root-mean-square log weight above which the proposal adapts: always, and if that is cheap
 # beside the draws that the model will get.
@@ -32,7 +33,10 @@ POOR_FIT, FAIR_FIT = 2.0, 0.4
 # A step of adaptation has the first number of draws, and the second for each dimension. Its weights
 # are flattened until their effective size is this share of the draws.
 STEP_DRAWS, STEP_DRAWS_EACH, STEP_SHARE = 96, 24, 0.2
-MOST_STEPS = 60
+MOST_STEPS = 60  # a separated model under a wide prior needs dozens
+SETTLED_STEPS = 2  # so many running without flattening end the adaptation
+# The flattening power is halved until it is this small, and then falls faster.
+SMALL_POWER, FASTER = 1e-3, 16
 
 
 class Weighed(NamedTuple):
@@ -65,23 +69,23 @@ def weigh_models(
     rng: np.random.Generator,
 ) -> None:
     """Make an even number of draws, `counts`, in each model. `weights` are Laplace's."""
-    members, draw, entry = fitted.members, 0, 0
+    collapsed, draw, entry = fitted.collapsed, 0, 0
     for row in range(len(models)):
         evidence, _ = fit(space, fitted, models[row], False)
         add_moments(space, fitted, evidence, weights[row], out.laplace_sums)
-        size, count = members.size[0], counts[row]
+        size, count = collapsed.size[0], counts[row]
         proposal = _Proposal(np.empty(size), np.empty((size, size)), np.zeros(1))
         for a in range(size):
-            proposal.centre[a] = members.effects[a] = members.mean[a]
+            proposal.centre[a] = collapsed.effects[a] = collapsed.mean[a]
             for b in range(size):
-                proposal.root[a, b] = members.root[a, b]
+                proposal.root[a, b] = collapsed.root[a, b]
         peak = _log_posterior(space, fitted)
 
         _, _, exact, gaussian = _draw(space, fitted, proposal, peak, PILOT_DRAWS, rng)
-        misfit, step_draws = 0.0, STEP_DRAWS + STEP_DRAWS_EACH * size
+        mean_square, step_draws = 0.0, STEP_DRAWS + STEP_DRAWS_EACH * size
         for k in range(PILOT_DRAWS):
-            misfit += min((exact[k] - gaussian[k]) ** 2, 1e6) / PILOT_DRAWS
-        if misfit > (FAIR_FIT if count > 2 * step_draws else POOR_FIT) ** 2:
+            mean_square += min((exact[k] - gaussian[k]) ** 2, 1e6) / PILOT_DRAWS
+        if mean_square > (FAIR_FIT if count > 2 * step_draws else POOR_FIT) ** 2:
             _adapt(space, fitted, proposal, peak, step_draws, rng)
 
         _, effects, exact, gaussian = _draw(space, fitted, proposal, peak, count, rng)
@@ -101,15 +105,15 @@ def weigh_models(
 
 @helper
 def _log_posterior(space: ModelSpace, fitted: ModelFit) -> float:
-    """At the members' effects, up to a constant. Rows beyond the data's hold Gaussian priors."""
-    members, design, n_data = fitted.members, fitted.design, len(space.rows.counts)
-    predictor, total = fitted.row_work[0, : len(design.weights)], 0.0
+    """At the included effects, up to a constant. Rows beyond the data's hold Gaussian priors."""
+    collapsed, design, n_data = fitted.collapsed, fitted.design, len(space.rows.counts)
+    predictor, total = fitted.row_work[PREDICTOR, : len(design.weights)], 0.0
     for i in range(len(predictor)):
         predictor[i] = fitted.base[i]
-    add_members(design.columns, members, predictor)
-    for position in range(members.size[0]):
-        j, effect = members.indices[position], members.effects[position]
-        total += effect * (design.pull[j] - design.precision[j] * effect / 2)
+    add_to_predictor(design.columns, collapsed, predictor)
+    for position in range(collapsed.size[0]):
+        j, effect = collapsed.indices[position], collapsed.effects[position]
+        total += effect * (design.prior_shift[j] - design.precision[j] * effect / 2)
     for i in range(n_data, len(predictor)):
         total -= (design.shifts[i] - predictor[i]) ** 2 / 2
     return total + log_likelihood(space.rows, predictor[:n_data])
@@ -129,19 +133,21 @@ def _draw(
     scores, effects = np.empty((count, size)), np.empty((count, size))
     exact, gaussian = np.empty(count), np.empty(count)
     for k in range(count):
-        stretch = 0.0 if k % 2 else math.sqrt(degrees / (2 * rng.standard_gamma(degrees / 2)))
+        radius = 0.0 if k % 2 else math.sqrt(degrees / (2 * rng.standard_gamma(degrees / 2)))
         square = 0.0
         for a in range(size):
-            scores[k, a] = -scores[k - 1, a] if k % 2 else stretch * rng.standard_normal()
+            scores[k, a] = -scores[k - 1, a] if k % 2 else radius * rng.standard_normal()
             square += scores[k, a] ** 2
         for a in range(size):
             effect = proposal.centre[a]
             for b in range(size):
                 effect += proposal.root[a, b] * scores[k, b]
-            effects[k, a] = fitted.members.effects[a] = effect
+            effects[k, a] = fitted.collapsed.effects[a] = effect
         log_t = -(degrees + size) / 2 * math.log1p(square / degrees)
-        height = _log_posterior(space, fitted) - peak
-        exact[k] = (height if height > -1e100 else -1e100) + proposal.log_volume[0] - log_t
+        log_density = _log_posterior(space, fitted) - peak
+        exact[k] = (
+            (log_density if log_density > -1e100 else -1e100) + proposal.log_volume[0] - log_t
+        )
         gaussian[k] = -square / 2 - log_t
     return scores, effects, exact, gaussian
 
@@ -176,7 +182,7 @@ def _adapt(
         scores, _, logs, _ = _draw(space, fitted, proposal, peak, count, rng)
         power, effective = 2.0, 0.0
         while effective < STEP_SHARE * count:
-            power /= 2 if power > 1e-3 else 16
+            power /= 2 if power > SMALL_POWER else FASTER
             _normalise(logs, power, shares)
             effective = 0.0
             for share in shares:
@@ -206,7 +212,7 @@ def _adapt(
                     entry += proposal.root[a, c] * factor[c, b]
                 proposal.root[a, b] = entry
         settled = settled + 1 if power == 1 else 0
-        if settled == 2:
+        if settled == SETTLED_STEPS:
             return
 
 
@@ -221,8 +227,8 @@ def _add_exact_moments(
     weight: float,
     sums: Floats,
 ) -> None:
-    """As `add_moments`, for each member and then each term outside the mask."""
-    indices, size = fitted.members.indices, len(proposal.centre)
+    """As `add_moments`, for each included column and then each term outside the mask."""
+    indices, size = fitted.collapsed.indices, len(proposal.centre)
     loadings, gaps = np.empty(size), np.empty(len(exact))
     for term in range(size + len(space.functionals)):
         for a in range(size):
@@ -246,7 +252,7 @@ def _add_exact_moments(
         # Part of the Gaussian's correction, since a whole ratio of few draws would be biased.
         variance = max(spread + min(spread / (seen + 1e-300), 1.0) * (known - seen), 0.0)
         place = indices[term] if term < size else len(space.costs) + term - size
-        sums[0, place] += weight
-        sums[1, place] += weight * (centre + shift)
-        sums[2, place] += weight * ((centre + shift) ** 2 + variance)
-    sums[0, -1] += weight
+        sums[INCLUSION, place] += weight
+        sums[FIRST, place] += weight * (centre + shift)
+        sums[SECOND, place] += weight * ((centre + shift) ** 2 + variance)
+    sums[TOTAL_WEIGHT] += weight

@@ -1,25 +1,29 @@
-"""Lay a problem out as a `ModelSpace`."""
+"""Lay a problem out as a `ModelSpace`, in which each model's evidence is cheap."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.special import logsumexp
 
 from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
 from pymc_sparsevb.errors import UnsupportedModelError
 from pymc_sparsevb.families.tables import Rows
-from pymc_sparsevb.selection.averaging import evidence as kinds
 from pymc_sparsevb.selection.averaging.conjugacy import Conjugacy, GPriorRows
-from pymc_sparsevb.selection.averaging.evidence import EvidenceFormula, empty_table
+from pymc_sparsevb.selection.averaging.formula import choose_formula
+from pymc_sparsevb.selection.averaging.group_prior import GroupPrior
 from pymc_sparsevb.selection.averaging.space import (
     FAINT_PRECISION,
     BackTransform,
     ModelSpace,
     SiteDesign,
 )
+from pymc_sparsevb.selection.linear.cholesky import compress_rows
 from pymc_sparsevb.selection.problem.regression import Problem
-from pymc_sparsevb.selection.problem.scales import Scale
+
+# As shares of a column's length, what rounding can leave of a term outside the mask that the
+# earlier ones explain, and of a masked column that they all explain.
+DEPENDENT_TERM, CONSTANT_COLUMN = 1e-13, 1e-14
+SAME_GRAM = 1e-7  # a relative difference; a GPrior's X may have passed through single precision
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class _Projected:
 
 @dataclass(frozen=True)
 class _Layout:
-    """The parts of a `ModelSpace` that differ between a linear model and one that needs iteration."""
+    """The parts of a `ModelSpace` that differ between a linear model and any other."""
 
     design: SiteDesign
     reference: Floats
@@ -59,9 +63,9 @@ def build_space(
     criterion: str | None,
     max_size: int | None,
 ) -> tuple[ModelSpace, BackTransform]:
-    """`criterion` takes the place of the coefficients' priors."""
+    """A `criterion`, such as BIC, takes the place of the coefficients' priors."""
     in_g = np.zeros(problem.n_columns, bool) if zellner is None else zellner.members
-    outside = (problem.indicators < 0) & ~in_g & (problem.prior_inclusion == 1)
+    outside = (problem.groups.indicators < 0) & ~in_g & (problem.model_prior.inclusion == 1)
     base, (masked, starts) = np.flatnonzero(outside), _order(problem, outside)
     precision = np.where(in_g | bool(criterion), 0.0, 1 / problem.slab_variance)
     data, linear = _project(problem, base, masked, precision), problem.likelihood.is_quadratic
@@ -86,7 +90,9 @@ def build_space(
 
     degrees = len(data.response) - len(base)
     most = len(masked) if slab.any() else min(degrees - bool(criterion), len(masked))
-    formula = _evidence(conjugacy, criterion, data, problem.n_rows, degrees, most, ratio)
+    formula = choose_formula(
+        conjugacy, criterion, data.columns, data.response, problem.n_rows, degrees, most, ratio
+    )
     formula = formula._replace(volume=0.0 if matched or criterion else 0.5)
     if linear:
         layout = _linear(problem, data, slab, means, prior[: 0 if conjugacy.mixture else None])
@@ -95,10 +101,10 @@ def build_space(
         layout = _iterated(problem, data, slab, means, prior, bool(criterion))
 
     n_base, first = len(layout.design.columns) - len(masked), masked[starts[:-1]]
-    pooled = np.zeros(len(first), bool) if problem.pool is None else problem.pool.members[first]
+    max_size = _most_groups(problem, masked[: starts[0]], len(first), most, max_size)
     # A column that the reference doesn't cover is given a direction of its own there.
     uncovered = _padded(1.0 * (slab > 0), n_base, 1.0)
-    reference = _compress(_padded(layout.reference, n_base))
+    reference = compress_rows(_padded(layout.reference, n_base))
     space = ModelSpace(
         design=layout.design,
         reference=SiteDesign.of(reference.T, np.zeros(len(reference)), uncovered, 0 * uncovered),
@@ -109,10 +115,8 @@ def build_space(
         starts=starts + n_base,
         costs=_padded(costs, n_base),
         squares=_padded(slab * means**2, n_base),
-        log_odds=np.where(pooled, 0.0, problem.prior_log_odds[first]),
-        pooled=pooled,
-        pool_prior=np.zeros(1) if problem.pool is None else problem.pool.log_prior,
-        most_units=_most_units(problem, masked[: starts[0]], len(first), most, max_size),
+        prior=GroupPrior.of(problem.model_prior, first, max_size),
+        n_groups=len(first),
         most_columns=most,
         functionals=np.ascontiguousarray(layout.functionals),
     )
@@ -123,6 +127,7 @@ def build_space(
 
 
 def _project(problem: Problem, base: Indices, masked: Indices, precision: Floats) -> _Projected:
+    """Regress the masked columns and the response on the `base`, the terms outside the mask."""
     likelihood, proper = problem.likelihood, base[precision[base] > 0]
     roots = np.sqrt(likelihood.weights) if likelihood.is_quadratic else np.ones(problem.n_rows)
     prior_rows = np.sqrt(precision[proper])[:, None] * (proper[:, None] == base)
@@ -142,6 +147,7 @@ def _project(problem: Problem, base: Indices, masked: Indices, precision: Floats
 
 
 def _prior_rows(zellner: GPriorRows | None, masked: Indices) -> Floats:
+    """Rows whose Gram matrix is the g-prior's precision. There are none without a g-prior."""
     if zellner is None:
         return np.zeros((0, len(masked)))
     places = np.cumsum(zellner.members)[masked] - 1
@@ -153,7 +159,7 @@ def _linear(
 ) -> _Layout:
     """One least-squares problem, with the g-prior as further rows, in as few rows as it needs."""
     prior_rows = np.column_stack([prior, np.zeros(len(prior))])
-    stacked = _compress(np.vstack([np.column_stack([data.columns, data.response]), prior_rows]))
+    stacked = compress_rows(np.vstack([np.column_stack([data.columns, data.response]), prior_rows]))
     design = SiteDesign.of(stacked[:, :-1].T, stacked[:, -1], slab, slab * means)
     no_rows = problem.likelihood.take(np.empty(0, np.intp)).rows
     return _Layout(
@@ -169,14 +175,19 @@ def _iterated(
     prior: Floats,
     is_criterion: bool,
 ) -> _Layout:
-    """The rows' weights will change, so the terms outside the mask stay, as the first columns."""
+    """For a binary or count response, whose rows' weights change from one model to the next.
+
+    So the terms outside the mask can't be projected out for good, and stay as the first columns.
+    """
     n_base, n_rows = len(data.rest), problem.n_rows
-    stacked = np.vstack([np.hstack([data.basis, data.columns]), _padded(_compress(prior), n_base)])
+    stacked = np.vstack(
+        [np.hstack([data.basis, data.columns]), _padded(compress_rows(prior), n_base)]
+    )
     shifts, offset = np.zeros((2, len(stacked)))
     shifts[n_rows : len(data.basis)], offset[:n_rows] = data.prior_targets, problem.offset
-    precision, pull = _padded(slab, n_base) + FAINT_PRECISION, _padded(slab * means, n_base)
+    precision, prior_shift = _padded(slab, n_base) + FAINT_PRECISION, _padded(slab * means, n_base)
     return _Layout(
-        SiteDesign.of(stacked.T, shifts, precision, pull),
+        SiteDesign.of(stacked.T, shifts, precision, prior_shift),
         data.columns if is_criterion else prior,
         problem.likelihood.rows,
         offset,
@@ -192,30 +203,31 @@ def _padded(array: Array, count: int, value: float = 0.0) -> Floats:
 
 
 def _order(problem: Problem, outside: Flags) -> tuple[Indices, Indices]:
-    """The forced columns and then each unit's, and where each unit starts."""
-    forced = np.flatnonzero((problem.prior_inclusion == 1) & ~outside)
-    free = np.flatnonzero(problem.selectable)
-    free = free[np.argsort(problem.indicators[free], kind="stable")]
-    starts = np.unique(problem.indicators[free], return_index=True)[1]
+    """The forced columns and then each group's, and where each group starts."""
+    forced = np.flatnonzero((problem.model_prior.inclusion == 1) & ~outside)
+    free = np.flatnonzero(problem.groups.selectable)
+    free = free[np.argsort(problem.groups.indicators[free], kind="stable")]
+    starts = np.unique(problem.groups.indicators[free], return_index=True)[1]
     return np.append(forced, free), len(forced) + np.append(starts, len(free))
 
 
-def _most_units(
-    problem: Problem, forced: Indices, units: int, columns: int, max_size: int | None
+def _most_groups(
+    problem: Problem, forced: Indices, n_groups: int, columns: int, max_size: int | None
 ) -> int:
-    indicators = problem.indicators[forced]
+    """How many selectable groups a model may hold, by the user's limit and by the rows'."""
+    indicators = problem.groups.indicators[forced]
     fixed = len(np.unique(indicators[indicators >= 0]))
     if max_size is not None and max_size < fixed:
         raise ValueError(f"max_size is {max_size}, but {fixed} indicators are forced to be 1.")
     return max(
-        min(units, columns - len(forced), units if max_size is None else max_size - fixed), 0
+        min(n_groups, columns - len(forced), n_groups if max_size is None else max_size - fixed), 0
     )
 
 
 def _factor(base: Floats) -> tuple[Floats, Floats]:
     basis, triangle = np.linalg.qr(base)
     sizes = np.linalg.norm(base, axis=0)
-    if len(base) < len(sizes) or (np.abs(np.diag(triangle)) <= 1e-13 * sizes).any():
+    if len(base) < len(sizes) or (np.abs(np.diag(triangle)) <= DEPENDENT_TERM * sizes).any():
         raise UnsupportedModelError(
             "The terms outside the mask are linearly dependent, and their prior is flat or "
             "ignored. Drop a redundant one, such as the intercept beside every level of a factor."
@@ -228,80 +240,11 @@ def _project_out(basis: Floats, data: Floats) -> tuple[Floats, Floats]:
     loadings = basis.T @ data
     residuals = data - basis @ loadings
     residuals -= basis @ (basis.T @ residuals)
-    varies = np.linalg.norm(residuals, axis=0) > 1e-14 * np.linalg.norm(data, axis=0)
+    varies = np.linalg.norm(residuals, axis=0) > CONSTANT_COLUMN * np.linalg.norm(data, axis=0)
     return residuals * varies, loadings
-
-
-def _compress(matrix: Floats) -> Floats:
-    """As few rows as give the same Gram matrix."""
-    return np.linalg.qr(matrix).R if len(matrix) > matrix.shape[1] > 0 else matrix
 
 
 def _same_gram(first: Floats, second: Floats) -> bool:
     trial = np.random.default_rng(0).normal(size=(first.shape[1], 3))
     one, other = (matrix.T @ (matrix @ trial) for matrix in (first, second))
-    return bool(np.abs(one - other).max(initial=0) <= 1e-7 * np.abs(one).max(initial=0))
-
-
-def _evidence(
-    conjugacy: Conjugacy,
-    criterion: str | None,
-    data: _Projected,
-    n_rows: int,
-    degrees: int,
-    most: int,
-    ratio: float,
-) -> EvidenceFormula:
-    """`ratio` is 1 / g at the scales' reference values."""
-    shape = degrees / 2 + conjugacy.shape
-    total = float(data.response @ data.response) + 2 * conjugacy.scale
-    nothing = np.empty(0)
-    formula = EvidenceFormula(
-        kinds.KNOWN_NOISE,
-        shape,
-        total,
-        float(degrees),
-        0.0,
-        0.5,
-        nothing,
-        nothing,
-        np.empty((0, 0, 3)),
-    )
-    if conjugacy.noise is None:
-        return formula
-    if shape <= 0 or degrees < 1 or total == 0:
-        raise UnsupportedModelError(
-            "The terms outside the mask fit the response exactly, so its sigma has no posterior. "
-            "See that the response varies, and that there are more rows than such terms."
-        )
-    if not criterion and conjugacy.mixture is None:
-        return formula._replace(kind=kinds.CONJUGATE)
-
-    # The last row of a triangle is what all the columns together leave.
-    triangle = _compress(np.column_stack([data.columns, data.response]))
-    left = triangle[-1, -1] ** 2 if len(triangle) > len(data.lengths) else 0.0
-    formula = formula._replace(
-        perfect=kinds.PERFECT * bool(left + 2 * conjugacy.scale <= 1e-22 * total)
-    )
-    if criterion == "eb-local":
-        return formula._replace(kind=kinds.EMPIRICAL)
-    if conjugacy.mixture is None:
-        return formula._replace(kind=kinds.CRITERION, shape=n_rows / 2)
-    log_g, log_weights = _nodes(conjugacy.mixture, ratio, most, shape)
-    return formula._replace(
-        kind=kinds.MIXTURE, log_g=log_g, log_weights=log_weights, table=empty_table(shape, most)
-    )
-
-
-def _nodes(mixture: Scale, ratio: float, most: int, shape: float) -> tuple[Floats, Floats]:
-    """Values of log g and their log weights, for a trapezoid rule that resolves the peak."""
-    nodes = 2 * mixture.slab_power * mixture.grid - np.log(ratio or 1)
-    density, step = mixture.log_density, abs(nodes[1] - nodes[0])
-    of_prior = np.abs(np.diff(density[density > density.max() - 1], 2)).max(initial=0) / step**2
-    stride = (
-        1 if any(mixture.bounded) else max(int(0.8 / np.sqrt(max(most / 2, of_prior, 4)) / step), 1)
-    )
-    # The data can favour a large g by up to this much, and a small one hardly at all.
-    matters = (density > density.max() - 60 - 40 * shape * (nodes > 0)) & (nodes > -25)
-    kept = np.flatnonzero(matters)[::stride][:: 1 if mixture.slab_power > 0 else -1]
-    return nodes[kept], density[kept] - logsumexp(density[kept])
+    return bool(np.abs(one - other).max(initial=0) <= SAME_GRAM * np.abs(one).max(initial=0))

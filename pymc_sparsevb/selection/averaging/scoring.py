@@ -7,16 +7,28 @@ from scipy.special import logsumexp, softmax
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.errors import UnsupportedModelError
-from pymc_sparsevb.selection.averaging.refit import fit_models, new_model_fit
-from pymc_sparsevb.selection.averaging.space import ModelSpace, empty_sums, log_priors
+from pymc_sparsevb.selection.averaging.group_prior import log_priors
+from pymc_sparsevb.selection.averaging.refit import (
+    ModelEstimates,
+    ModelScores,
+    fit_models,
+    new_model_fit,
+)
+from pymc_sparsevb.selection.averaging.space import ModelSpace
+from pymc_sparsevb.selection.averaging.sums import empty_sums
 
-KEPT_MODELS = 1000
-NO_WEIGHTS, NO_NOISE, NO_EFFECTS = np.empty(0), np.empty((0, 0)), np.empty((0, 0, 0))
+KEPT_MODELS = 1000  # the best, which a result lists
+NEGLIGIBLE_WEIGHT = 1e-18  # of the largest: adding such a model would change no digit of a sum
+NO_WEIGHTS, NO_TABLE = np.empty(0), np.empty((0, 0))
+NO_ESTIMATES = ModelEstimates(NO_TABLE, NO_TABLE)
 
 
 @dataclass(frozen=True)
 class Average:
-    """`sums` is as from `empty_sums`, with total weight 1. `best` is in order of probability."""
+    """What a search among the models found.
+
+    `sums` is the table of sums.py, with a total weight of 1. `best` is in order of probability.
+    """
 
     sums: Floats
     best: Flags
@@ -34,41 +46,41 @@ class Average:
     log_corrections: Floats | None = None
 
 
-def score(space: ModelSpace, models: Flags) -> Floats:
-    """Each model's log evidence, explained squares and size."""
-    scores = np.empty((len(models), 3))
-    fit_models(
-        space, new_model_fit(space), models, NO_WEIGHTS, NO_NOISE, NO_NOISE, scores, NO_EFFECTS
-    )
-    return scores
+def score(space: ModelSpace, models: Flags) -> ModelScores:
+    return _fit_each(space, models)
 
 
 def log_weights(space: ModelSpace, models: Flags) -> Floats:
-    return score(space, models)[:, 0] + log_priors(space, models)
+    """Each model's log posterior probability, up to a constant."""
+    return score(space, models).log_evidence + log_priors(space.prior, models)
 
 
 def moments(space: ModelSpace, models: Flags, weights: Floats) -> Floats:
-    sums, matters = empty_sums(space), weights > 1e-18 * weights.max()
-    scores = np.empty((matters.sum(), 3))
-    fit_models(
-        space,
-        new_model_fit(space),
-        models[matters],
-        weights[matters],
-        sums,
-        NO_NOISE,
-        scores,
-        NO_EFFECTS,
-    )
+    """The table of sums.py, for these models with these weights."""
+    sums, matters = empty_sums(space), weights > NEGLIGIBLE_WEIGHT * weights.max()
+    _fit_each(space, models[matters], weights=weights[matters], sums=sums)
     return sums
 
 
-def estimates(space: ModelSpace, models: Flags, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Each model's scores, and for all columns its estimate and a draw of that estimate's error."""
+def estimates(
+    space: ModelSpace, models: Flags, rng: np.random.Generator
+) -> tuple[ModelScores, ModelEstimates]:
     noise = rng.standard_normal((len(models), space.n_base + space.most_columns + 1))
-    scores, effects = np.empty((len(models), 3)), np.zeros((2, len(models), len(space.costs)))
-    fit_models(space, new_model_fit(space), models, NO_WEIGHTS, NO_NOISE, noise, scores, effects)
-    return scores, effects
+    found = ModelEstimates(*np.zeros((2, len(models), len(space.costs))))
+    return _fit_each(space, models, noise=noise, found=found), found
+
+
+def _fit_each(
+    space: ModelSpace,
+    models: Flags,
+    weights: Floats = NO_WEIGHTS,
+    sums: Floats = NO_TABLE,
+    noise: Floats = NO_TABLE,
+    found: ModelEstimates = NO_ESTIMATES,
+) -> ModelScores:
+    scores = ModelScores(*np.empty((len(ModelScores._fields), len(models))))
+    fit_models(space, new_model_fit(space), models, weights, sums, noise, scores, found)
+    return scores
 
 
 def renormalise(

@@ -13,8 +13,8 @@ from pymc_sparsevb.selection.averaging import scoring
 from pymc_sparsevb.selection.averaging.space import FAINT_PRECISION, BackTransform, ModelSpace
 from pymc_sparsevb.selection.linear.cholesky import CollinearError
 from pymc_sparsevb.selection.linear.initial_values import prepare
-from pymc_sparsevb.selection.modes.candidates import WIDE_SLAB
 from pymc_sparsevb.selection.modes.search import MOST_MODES, NEGLIGIBLE, climb_everywhere
+from pymc_sparsevb.selection.modes.views import WIDE_SLAB
 from pymc_sparsevb.selection.problem.posterior import Position
 from pymc_sparsevb.selection.problem.regression import Problem
 
@@ -23,15 +23,15 @@ def starting_models(
     problem: Problem, space: ModelSpace, back: BackTransform, rng: np.random.Generator
 ) -> Flags:
     """A row of flags for each mode that may matter, best first. There may be none."""
-    stand_in, coordinates = prepare(_with_independent_slabs(problem, space, back))
+    stand_in, log_scales = prepare(_with_independent_slabs(problem, space, back))
     first_columns = back.order[space.starts[:-1] - space.n_base]
     try:
-        modes = climb_everywhere(stand_in, Position.empty(stand_in, coordinates), rng)
+        modes = climb_everywhere(stand_in, Position.empty(stand_in, log_scales), rng)
     except CollinearError:
         modes = []
     found = [mode.position.included[first_columns] for mode in modes]
     models = np.unique([np.zeros(len(first_columns), bool), *found], axis=0)
-    models = models[models.sum(axis=1) <= space.most_units]
+    models = models[models.sum(axis=1) <= space.prior.max_size]
     logs = scoring.log_weights(space, models)
     best = scoring.top(logs, MOST_MODES)
     return models[best[logs[best] > logs.max() - NEGLIGIBLE]]
@@ -46,10 +46,11 @@ def _with_independent_slabs(problem: Problem, space: ModelSpace, back: BackTrans
     # Every slab is a multiple of the noise, as a conjugate one is already.
     tied = np.isfinite(variance) * 1.0
     noises = [scale for scale in problem.scales if scale.noise_power]
+    raised = np.isin(np.arange(problem.n_columns), columns) * np.log(WIDE_SLAB)
     return replace(
         problem,
         slab_mean=mean,
         slab_variance=variance,
         scales=tuple(replace(s, slab_powers=tied * s.noise_power) for s in noises),
-        boosts=np.isin(np.arange(problem.n_columns), columns) * np.log(WIDE_SLAB),
+        model_prior=replace(problem.model_prior, extra_log_odds=raised),
     )

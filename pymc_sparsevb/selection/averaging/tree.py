@@ -1,8 +1,8 @@
 """Sampling models without replacement, from the tree of Clyde, Ghosh and Littman (2011).
 
-Level j decides unit j, which is in with probability chances[j] among all models. Each node keeps
-the share of its subtree's probability that is still to be drawn, as a sum over its children. The
-published update subtracts instead, and its rounding lets a model be drawn twice.
+Level j decides group j, which has a given probability of being in, among all models. Each node
+keeps the share of its subtree's probability that is still to be drawn, as a sum over its children.
+The published update subtracts instead, and its rounding lets a model be drawn twice.
 """
 
 import numpy as np
@@ -14,28 +14,30 @@ UNVISITED, ROOT = 0, 1  # node 0 stands for every subtree from which nothing has
 
 
 class Tree:
-    """Holds up to `capacity` models, each with no more than `most` units."""
+    """Holds up to `capacity` models, each with no more than `most` groups."""
 
-    def __init__(self, chances: Floats, most: int, capacity: int) -> None:
-        nodes = int(np.minimum(2.0 ** np.minimum(np.arange(len(chances) + 1), 60), capacity).sum())
+    def __init__(self, probabilities: Floats, most: int, capacity: int) -> None:
+        nodes = int(
+            np.minimum(2.0 ** np.minimum(np.arange(len(probabilities) + 1), 60), capacity).sum()
+        )
         self.most, self.used = most, ROOT + 1
         self.children = np.zeros((nodes + ROOT, 2), np.int32)
-        # The unit that each node decides, or -1 where the model is already as large as it may be.
-        self.units = np.zeros(nodes + ROOT, np.int32)
+        # The group that each node decides, or -1 where the model is already as large as it may be.
+        self.n_groups = np.zeros(nodes + ROOT, np.int32)
         self.left = np.ones(nodes + ROOT)
-        self.chances = np.append(chances, 0.0)
+        self.probabilities = np.append(probabilities, 0.0)
 
     def draw(self, count: int, rng: np.random.Generator) -> Flags:
         """Fewer if the tree runs out."""
         models, path = (
-            np.zeros((count, len(self.chances) - 1), bool),
-            np.empty(len(self.chances), np.int32),
+            np.zeros((count, len(self.probabilities) - 1), bool),
+            np.empty(len(self.probabilities), np.int32),
         )
         drawn, self.used = _draw(
             self.children,
-            self.units,
+            self.n_groups,
             self.left,
-            self.chances,
+            self.probabilities,
             self.most,
             self.used,
             models,
@@ -44,26 +46,26 @@ class Tree:
         )
         return models[:drawn]
 
-    def reweight(self, chances: Floats) -> None:
-        """Sample with other chances from now on. What was drawn stays out."""
-        self.chances = np.append(chances, 0.0)
-        _recount(self.children, self.units, self.left, self.chances, self.used)
+    def reweight(self, probabilities: Floats) -> None:
+        """Sample with other probabilities from now on. What was drawn stays out."""
+        self.probabilities = np.append(probabilities, 0.0)
+        _recount(self.children, self.n_groups, self.left, self.probabilities, self.used)
 
 
 @macro
 def _branches(
-    children: Array, units: Array, left: Floats, chances: Floats, node: int
+    children: Array, n_groups: Array, left: Floats, probabilities: Floats, node: int
 ) -> tuple[float, float]:
-    chance = chances[units[node]]
-    return (1 - chance) * left[children[node, 0]], chance * left[children[node, 1]]
+    probability = probabilities[n_groups[node]]
+    return (1 - probability) * left[children[node, 0]], probability * left[children[node, 1]]
 
 
 @kernel
 def _draw(
     children: Array,
-    units: Array,
+    n_groups: Array,
     left: Floats,
-    chances: Floats,
+    probabilities: Floats,
     most: int,
     used: int,
     models: Flags,
@@ -74,24 +76,26 @@ def _draw(
         if left[ROOT] == 0:
             return row, used
         node, size = ROOT, 0
-        for unit in range(models.shape[1]):
-            path[unit], units[node] = node, unit if size < most else -1
-            without, within = _branches(children, units, left, chances, node)
+        for group in range(models.shape[1]):
+            path[group], n_groups[node] = node, group if size < most else -1
+            without, within = _branches(children, n_groups, left, probabilities, node)
             side = int(rng.random() * (without + within) >= without)
             if children[node, side] == UNVISITED:
                 children[node, side], used = used, used + 1
-            models[row, unit], node, size = side == 1, children[node, side], size + side
+            models[row, group], node, size = side == 1, children[node, side], size + side
         left[node] = 0.0
-        for unit in range(models.shape[1] - 1, -1, -1):
-            without, within = _branches(children, units, left, chances, path[unit])
-            left[path[unit]] = without + within
+        for group in range(models.shape[1] - 1, -1, -1):
+            without, within = _branches(children, n_groups, left, probabilities, path[group])
+            left[path[group]] = without + within
     return len(models), used
 
 
 @kernel
-def _recount(children: Array, units: Array, left: Floats, chances: Floats, used: int) -> None:
-    """A child is always newer than its parent. A leaf has nothing left, whatever the chances."""
+def _recount(
+    children: Array, n_groups: Array, left: Floats, probabilities: Floats, used: int
+) -> None:
+    """A child is always newer than its parent. A leaf has nothing left, however it is weighed."""
     for node in range(used - 1, ROOT - 1, -1):
         if left[node] > 0:
-            without, within = _branches(children, units, left, chances, node)
+            without, within = _branches(children, n_groups, left, probabilities, node)
             left[node] = without + within

@@ -5,7 +5,7 @@ from scipy.linalg import lapack
 
 from pymc_sparsevb.arrays import Floats
 
-FLATTEST = 1e-10  # a prior's precision over the data's
+FLATTEST = 1e-10  # the least ratio of a prior's precision to the data's that rounding allows
 
 
 class CollinearError(ValueError):
@@ -41,7 +41,15 @@ def solve(diagonal: Floats, factor: Floats, vector: Floats) -> Floats:
 
 
 def woodbury(diagonal: Floats, factor: Floats) -> tuple[Floats, Floats, Floats]:
-    """The identity divides by the diagonal, so a flat prior's is raised to what rounding allows."""
+    """For Woodbury's identity: the diagonal, the factor over its root, and the inner matrix's root.
+
+    The identity divides by the diagonal, so a flat prior's is raised to what rounding allows.
+    """
     diagonal = np.maximum(diagonal, FLATTEST * np.vecdot(factor, factor))
     whitened = factor / np.sqrt(diagonal)[:, None]
     return diagonal, whitened, inverse_root(whitened.T @ whitened + np.eye(factor.shape[1]))
+
+
+def compress_rows(matrix: Floats) -> Floats:
+    """As few rows as give the same Gram matrix."""
+    return np.linalg.qr(matrix).R if len(matrix) > matrix.shape[1] > 0 else matrix

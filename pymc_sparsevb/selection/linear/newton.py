@@ -9,7 +9,9 @@ from pymc_sparsevb.families.family import Family
 from pymc_sparsevb.selection.linear.cholesky import solve
 from pymc_sparsevb.selection.problem.regression import Problem
 
-STEEP = 1e6
+STEEP = 1e6  # a row's curvature, which only an overshot exponential link reaches
+FIT_TOLERANCE = 1e-4  # in log density: far below any difference that matters between models
+MOST_STEPS = 100  # a separated model under a wide prior takes a few dozen
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ def find_mode(
     start: Floats,
     *,
     tolerance: float,
-    max_steps: int = 100,
+    max_steps: int = MOST_STEPS,
 ) -> Mode:
     """Maximise loglik(offset + b @ columns) - sum(precision * (b - centre)^2) / 2 over b.
 
@@ -63,9 +65,16 @@ def find_mode(
     return mode
 
 
-def fit_members(problem: Problem, forced: Indices) -> Mode:
-    centre, precision = problem.slab_mean[forced], 1 / problem.slab_variance[forced]
-    columns = problem.columns[forced]
+def fit_members(
+    problem: Problem,
+    members: Indices,
+    start: Floats | None = None,
+    *,
+    tolerance: float = FIT_TOLERANCE,
+) -> Mode:
+    """The mode of the effects with only these columns in. It starts by default at their prior's."""
+    centre, precision = problem.slab_mean[members], 1 / problem.slab_variance[members]
+    columns, start = problem.columns[members], centre if start is None else start
     return find_mode(
-        problem.likelihood, problem.offset, columns, centre, precision, centre, tolerance=1e-4
+        problem.likelihood, problem.offset, columns, centre, precision, start, tolerance=tolerance
     )

@@ -21,17 +21,28 @@ import numpy as np
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.runtime.progress import Report
 from pymc_sparsevb.selection.linear.cholesky import inverse_root, log_determinant
-from pymc_sparsevb.selection.linear.newton import Mode, find_mode
-from pymc_sparsevb.selection.linear.sweep import Sites, make_sites, scan
+from pymc_sparsevb.selection.linear.newton import Mode, fit_members
+from pymc_sparsevb.selection.linear.sites import Sites, make_sites
+from pymc_sparsevb.selection.linear.sweep import scan
 from pymc_sparsevb.selection.problem.regression import Problem
 
 # Gains are predicted from a parabola, so a few moves that look slightly bad are tried too.
 LONG_SHOTS = 3
 WORST_PREDICTED_GAIN = -1.5
+LEAST_GAIN = 1e-3  # above the tolerance of the fits, so that the search can't cycle
+# A bold move flips the best columns at once: as many as are in already, but at least the first
+# number. Of wide groups it flips at most the second. If it fails, half as many are tried.
+LEAST_BOLD_MOVE, MOST_BOLD_GROUPS = 4, 64
+VALLEY_DEPTH = 1  # in log probability
 
 
 @dataclass(frozen=True)
 class Subset:
+    """A model at its mode.
+
+    `bound` is its mean-field bound or, if asked, Laplace's approximation.
+    """
+
     members: Indices
     mode: Mode
     root: Floats  # of the effects' covariance
@@ -48,44 +59,36 @@ def search_subsets(problem: Problem, start: Indices, report: Report) -> list[Sub
 
 
 def improve_subset(problem: Problem, subset: Subset, *, laplace: bool) -> Subset | None:
+    """The first of the promising moves that raises the bound, or None at a local optimum."""
     for flips, guess in _promising_moves(problem, subset, laplace):
         members = np.setxor1d(subset.members, flips, assume_unique=True)
         trial = fit_subset(problem, members, guess, laplace=laplace)
-        if trial.bound > subset.bound + 1e-3 and not (laplace and _leaps(problem, subset, flips)):
+        if trial.bound > subset.bound + LEAST_GAIN and not (
+            laplace and _crosses_a_valley(problem, subset, flips)
+        ):
             return trial
     return None
 
 
-def _leaps(problem: Problem, subset: Subset, flips: Indices) -> bool:
-    """Whether flipping several units at once crosses a valley, into what is another mode."""
-    leads = problem.lead_of[flips]
-    if len(np.unique(leads)) <= 2:
+def _crosses_a_valley(problem: Problem, subset: Subset, flips: Indices) -> bool:
+    """Whether flipping several groups at once crosses a valley, into what is another mode."""
+    groups = problem.groups.of_column[flips]
+    if len(np.unique(groups)) <= 2:
         return False
     guess = problem.slab_mean.copy()
     guess[subset.members] = subset.mode.point
-    first_step = np.setxor1d(subset.members, flips[leads == leads[0]], assume_unique=True)
-    return fit_subset(problem, first_step, guess, laplace=True).bound < subset.bound - 1
+    first_step = np.setxor1d(subset.members, flips[groups == groups[0]], assume_unique=True)
+    return fit_subset(problem, first_step, guess, laplace=True).bound < subset.bound - VALLEY_DEPTH
 
 
 def fit_subset(problem: Problem, members: Indices, guess: Floats, *, laplace: bool) -> Subset:
-    """`guess` has an effect for every column of the problem."""
+    """Fit the model with these columns. `guess` has an effect for every column of the problem."""
     columns, variance = problem.columns[members], problem.slab_variance[members]
-    centre = problem.slab_mean[members]
-    mode = find_mode(
-        problem.likelihood,
-        problem.offset,
-        columns,
-        centre,
-        1 / variance,
-        guess[members],
-        tolerance=1e-4,
-    )
+    mode = fit_members(problem, members, guess[members])
     columns = columns * np.sqrt(mode.curvature) if laplace else columns
     root = inverse_root(columns @ columns.T + np.diag(1 / variance))
-    prior = 1 - problem.prior_inclusion
-    prior[members] = (problem.prior_inclusion * np.exp(problem.boosts))[members]
     volume = log_determinant(root) - np.log(variance).sum()
-    bound = mode.objective + volume / 2 + np.log(prior[problem.leads]).sum()
+    bound = mode.objective + volume / 2 + problem.model_prior.independent_term(members)
     return Subset(members, mode, root, float(bound))
 
 
@@ -106,19 +109,19 @@ def _promising_moves(
         return flips, effects
 
     def bold_moves(gains: Floats) -> Iterator[tuple[Indices, Floats]]:
-        count = min(int((gains > 0).sum()), max(len(members), 4))
+        count = min(int((gains > 0).sum()), max(len(members), LEAST_BOLD_MOVE))
         while count > 1:
             yield move(np.argsort(-gains)[:count])
             count //= 2
 
-    if problem.units:
+    if problem.groups.wide:
         # These gains have the likelihood's curvature in the volume too, which is near enough.
-        gains = np.where(problem.leads, fit.flip_log_odds, -np.inf)
-        order, count = np.argsort(-gains), min(int((gains > 0).sum()), 64)
+        gains = np.where(problem.groups.is_first, fit.flip_log_odds, -np.inf)
+        order, count = np.argsort(-gains), min(int((gains > 0).sum()), MOST_BOLD_GROUPS)
         choices = [order[: count >> k] for k in range(count.bit_length() - 1)]
-        for leads in [*choices, *order[:LONG_SHOTS, None]]:
-            if gains[leads].min() > WORST_PREDICTED_GAIN:
-                yield np.flatnonzero(np.isin(problem.lead_of, leads)), guess
+        for groups in [*choices, *order[:LONG_SHOTS, None]]:
+            if gains[groups].min() > WORST_PREDICTED_GAIN:
+                yield np.flatnonzero(np.isin(problem.groups.of_column, groups)), guess
         return
 
     fit_gains, volume = fit.prior_gains + fit.scores**2 / fit.pivots / 2, fit
@@ -127,8 +130,8 @@ def _promising_moves(
         longest = problem.squared_norms + 1 / problem.slab_variance
         longest = np.where(fit.pivots > 0, longest, np.inf)
         yield from islice(bold_moves(fit_gains - np.log(longest) / 2), 1)
-        unit = Sites(np.ones(problem.n_rows), sites.shifts, problem.squared_norms)
-        volume = scan(problem, unit, members, problem.offset)
+        unweighted = Sites(np.ones(problem.n_rows), sites.shifts, problem.squared_norms)
+        volume = scan(problem, unweighted, members, problem.offset)
     gains = fit_gains - np.log(np.abs(volume.pivots)) / 2
     yield from bold_moves(gains)
     for column in np.argsort(-gains)[:LONG_SHOTS]:

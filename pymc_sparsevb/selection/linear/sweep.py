@@ -16,42 +16,20 @@ beside the prior's terms. Only the rows of S that are asked for are ever formed.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from pymc_sparsevb.arrays import Floats, Indices, in_pieces
-from pymc_sparsevb.columns import at_rows, inner_products, squared_norms
+from pymc_sparsevb.arrays import Flags, Floats, Indices, in_pieces
+from pymc_sparsevb.columns import at_rows, inner_products
 from pymc_sparsevb.selection.linear.cholesky import inverse_root
+from pymc_sparsevb.selection.linear.sites import Sites, sites_at
+from pymc_sparsevb.selection.problem.posterior import EffectMoments, Position
 from pymc_sparsevb.selection.problem.regression import Problem
 
 COLUMNS_AT_ONCE = 4096  # keeps a temporary array small
-
-
-@dataclass(frozen=True)
-class Sites:
-    """Row i's likelihood, taken as exp(shifts_i * eta - weights_i * eta^2 / 2)."""
-
-    weights: Floats
-    shifts: Floats
-    squared_norms: Floats
-
-    def at(self, problem: Problem, coordinates: Floats) -> "Sites":
-        """With a Gaussian response's noise at these coordinates of the scales, and not at zero."""
-        if not problem.scales:
-            return self
-        variance = problem.variance_factors(coordinates)[-1]
-        return Sites(self.weights / variance, self.shifts / variance, self.squared_norms / variance)
-
-
-def make_sites(problem: Problem, predictor: Floats, slope: Floats, weights: Floats) -> Sites:
-    """The sites that have this slope at this predictor, and these curvatures."""
-    return Sites(weights, slope + weights * predictor, squared_norms(problem.columns, weights))
-
-
-def sites_at(problem: Problem, predictor: Floats) -> Sites:
-    """The log-likelihood's second-order expansion about this predictor."""
-    return make_sites(problem, predictor, *problem.likelihood.expand(predictor)[1:])
+LEAST_PIVOT = 1e-12  # as a share of what it was, the least that sweeping a copy leaves of a pivot
 
 
 @dataclass(frozen=True)
@@ -68,12 +46,20 @@ class Submodel:
 
 
 def fit_submodel(problem: Problem, sites: Sites, members: Indices, base: Floats) -> Submodel:
-    """`base` is the part of the predictor that the members do not supply."""
+    """The posterior with only the columns `members` in. `base` is the rest of the predictor."""
     columns, precision = problem.columns[members], 1 / problem.slab_variance[members]
     scaled = columns * np.sqrt(sites.weights)
     root = inverse_root(scaled @ scaled.T + np.diag(precision))
-    pull = columns @ (sites.shifts - sites.weights * base) + precision * problem.slab_mean[members]
-    return Submodel(members, root, root @ (pull @ root))
+    shift = columns @ (sites.shifts - sites.weights * base) + precision * problem.slab_mean[members]
+    return Submodel(members, root, root @ (shift @ root))
+
+
+class FlipScores(NamedTuple):
+    """The log posterior odds of some flips, and the moments of their effects while included."""
+
+    log_odds: Floats
+    mean: Floats
+    variance: Floats
 
 
 def _evidence_gain(scores: Floats, pivots: Floats) -> Floats:
@@ -82,7 +68,10 @@ def _evidence_gain(scores: Floats, pivots: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Scan:
-    """Every column's prospects in one submodel: `pivots` is the diagonal of S and `scores` is r."""
+    """The odds of flipping each column from one submodel.
+
+    `pivots` is the diagonal of S, which is negative for the included columns, and `scores` is r.
+    """
 
     problem: Problem
     sites: Sites
@@ -99,38 +88,35 @@ class Scan:
 
     @cached_property
     def flip_log_odds(self) -> Floats:
-        """The log posterior odds of flipping each column, with the rest of its unit."""
-        return self._flips[0]
+        """The log posterior odds of flipping each column, with the rest of its group."""
+        return self._flips.log_odds
 
     def conditional_moments(self) -> tuple[Floats, Floats]:
         """Each effect's mean and variance if its column is included, the other flags unchanged."""
-        return self._flips[1], self._flips[2]
+        return self._flips.mean, self._flips.variance
 
-    def inclusion_moments(self) -> Floats:
-        """Rows: each column's P(included), E effect and E effect^2, given the other flags."""
+    def inclusion_moments(self) -> EffectMoments:
+        """Each column's moments, given the other columns' indicators."""
         inclusion = np.maximum(expit(np.sign(self.pivots) * self.flip_log_odds), 1e-100)
         mean, variance = self.conditional_moments()
-        return inclusion * np.vstack([np.ones_like(mean), mean, variance + mean**2])
+        return EffectMoments(inclusion, inclusion * mean, inclusion * (variance + mean**2))
 
     @cached_property
-    def _flips(self) -> Floats:
+    def _flips(self) -> FlipScores:
         outside = self.pivots > 0
-        table = np.array(
-            [
-                self.prior_gains + _evidence_gain(self.scores, self.pivots),
-                np.where(outside, self.scores / self.pivots, self.scores),
-                np.where(outside, 1 / self.pivots, -self.pivots),
-            ]
-        )
-        units = self.problem.units.values()
-        for size in set(map(len, units)):
-            sets = np.array([unit for unit in units if len(unit) == size])
-            log_odds, mean, variance = self.flip_sets(sets)
-            table[0, sets] = log_odds[:, None]
-            table[1:, sets] = np.where(outside[sets], [mean, variance], table[1:, sets])
-        return table
+        log_odds = self.prior_gains + _evidence_gain(self.scores, self.pivots)
+        mean = np.where(outside, self.scores / self.pivots, self.scores)
+        variance = np.where(outside, 1 / self.pivots, -self.pivots)
+        wide = self.problem.groups.wide.values()
+        for size in set(map(len, wide)):
+            sets = np.array([group for group in wide if len(group) == size])
+            together = self.flip_sets(sets)
+            log_odds[sets] = together.log_odds[:, None]
+            mean[sets] = np.where(outside[sets], together.mean, mean[sets])
+            variance[sets] = np.where(outside[sets], together.variance, variance[sets])
+        return FlipScores(log_odds, mean, variance)
 
-    def flip_sets(self, sets: Indices) -> tuple[Floats, Floats, Floats]:
+    def flip_sets(self, sets: Indices) -> FlipScores:
         """For each row of columns: the log odds of flipping them, and their moments if added."""
         members, root = self.submodel.members, self.submodel.root
         # With these, S is the weighted Gram matrix of the outside columns less loadings' loadings.
@@ -142,12 +128,12 @@ class Scan:
         diagonal = np.arange(sets.shape[1])
         sizes = np.sqrt(np.abs(self.pivots[sets]))
         block /= sizes[:, :, None] * sizes[:, None, :]
-        block[:, diagonal, diagonal] = np.sign(self.pivots[sets]) * (1 + 1e-12)
+        block[:, diagonal, diagonal] = np.sign(self.pivots[sets]) * (1 + LEAST_PIVOT)
         inverse, scores = np.linalg.inv(block), self.scores[sets] / sizes
         mean = np.einsum("sij,sj->si", inverse, scores)
         evidence = np.vecdot(mean, scores) - np.linalg.slogdet(block)[1]
         log_odds = (self.prior_gains[sets] - np.log(sizes)).sum(axis=1) + evidence / 2
-        return log_odds, mean / sizes, np.abs(inverse[:, diagonal, diagonal]) / sizes**2
+        return FlipScores(log_odds, mean / sizes, np.abs(inverse[:, diagonal, diagonal]) / sizes**2)
 
     def member_rows(self) -> Floats:
         """The rows of S for the members."""
@@ -186,7 +172,7 @@ class Scan:
         other = self.pivots[second]
         after = other - cross**2 / pivot
         # The second pivot keeps its sign, and rounding must not say otherwise.
-        after = other * np.maximum(after / other, 1e-12)
+        after = other * np.maximum(after / other, LEAST_PIVOT)
         fit = score**2 / pivot + (self.scores[second] - cross * score / pivot) ** 2 / after
         return fit / 2, np.log(np.abs(pivot * after)) / 2
 
@@ -206,3 +192,25 @@ def scan(problem: Problem, sites: Sites, members: Indices, base: Floats) -> Scan
     pivots[members] = -submodel.variances
     scores[members] = submodel.mean
     return Scan(problem, sites, base, submodel, projection, pivots, scores)
+
+
+def scan_at(
+    problem: Problem,
+    position: Position,
+    sites: Sites | None = None,
+    uncollapsed: Flags | None = None,
+) -> Scan:
+    """Score all columns from a point of the posterior, given the effects of any `uncollapsed` ones.
+
+    The sites must be for the position's scales. By default they touch the likelihood there.
+    """
+    now = problem.around(position.included, position.log_scales)
+    sites = sites or sites_at(now, position.predictor(problem))
+    if uncollapsed is None:
+        return scan(now, sites, np.flatnonzero(position.included), problem.offset)
+    result = scan(now, sites, *position.split(problem, uncollapsed))
+    # An uncollapsed column is scored as if it were out, so its own part comes out of the base.
+    given = np.flatnonzero(position.included & uncollapsed)
+    from_data = result.pivots[given] - 1 / now.slab_variance[given]
+    result.scores[given] += from_data * position.effects[given]
+    return result

@@ -1,6 +1,8 @@
-"""The add/drop engine of engine.py in compiled form, one column at a time.
+"""Add a column to a Gaussian linear model, or drop one, by a rank-one update. Compiled.
 
-The exact walk and the search among models both keep their included columns here.
+This is the sweep operator of sweep.py for one column at a time, in the same notation: the pivot of
+column j is S_jj, and its score is r_j. The sampler and `fit_bas` both keep their included columns
+here. They are called collapsed because a flip is proposed with their effects integrated out.
 """
 
 import math
@@ -11,14 +13,20 @@ import numpy as np
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.compiled import helper, inlined, macro
 
-SPARE = 3  # the products run this far past the last member
+SPARE = 3  # the products take four columns at a time, and so run this far past the last one
+
+# Helpers can't allocate, so they share scratch arrays. These name the rows of `row_work`, which
+# have an entry for each row of the data, and of `column_work`, with one for each collapsed column.
+PREDICTOR, SLOPES, WEIGHTED_COLUMN, TRIAL_PREDICTOR, PREDICTOR_CHANGE = range(5)
+REGRESSION, WHITENED, ROOT_ROW, COVARIANCE, FORCE, KICK, VELOCITY, SCORES, LOADINGS = range(9)
 
 
-class Members(NamedTuple):
-    """Included columns, and their Gaussian posterior N(mean, root root') under the sites.
+class Collapsed(NamedTuple):
+    """Some included columns, their effects, and the Gaussian N(mean, root root') that sites give
+    them.
 
-    The arrays have spare room: only the first size[0] entries are in use.
-    A root with a single row stands for a diagonal matrix.
+    The arrays have spare room, and only the first size[0] entries are in use. A root with a single
+    row stands for a diagonal matrix.
     """
 
     size: Indices
@@ -28,8 +36,8 @@ class Members(NamedTuple):
     root: Floats
 
 
-class Sited(Protocol):
-    """A weighted Gaussian linear model. `pull` is each column's prior mean times its precision."""
+class LinearTarget(Protocol):
+    """A weighted Gaussian linear model. `prior_shift` is each prior's mean times its precision."""
 
     @property
     def columns(self) -> Floats: ...
@@ -42,72 +50,91 @@ class Sited(Protocol):
     @property
     def precision(self) -> Floats: ...
     @property
-    def pull(self) -> Floats: ...
+    def prior_shift(self) -> Floats: ...
 
 
-class Holder(Protocol):
-    """Members, the part of the predictor that they don't supply, and room to work in."""
+class LinearState(Protocol):
+    """The collapsed columns, the `base` or rest of the predictor, and scratch arrays."""
 
     @property
-    def members(self) -> Members: ...
+    def collapsed(self) -> Collapsed: ...
     @property
     def base(self) -> Floats: ...
     @property
     def row_work(self) -> Floats: ...
     @property
-    def member_work(self) -> Floats: ...
+    def column_work(self) -> Floats: ...
 
 
-def empty_members(room: int, root_rows: int) -> Members:
+def empty_collapsed(room: int, root_rows: int) -> Collapsed:
     indices, root = np.empty(room, np.intp), np.empty((root_rows, room))
-    return Members(np.zeros(1, np.intp), indices, np.zeros(room), np.empty(room), root)
+    return Collapsed(np.zeros(1, np.intp), indices, np.zeros(room), np.empty(room), root)
+
+
+def empty_work(n_rows: int, room: int) -> tuple[Floats, Floats]:
+    """`row_work` and `column_work`."""
+    return np.empty((PREDICTOR_CHANGE + 1, n_rows)), np.empty((LOADINGS + 1, room))
 
 
 @inlined
-def regress(target: Sited, state: Holder, column: int) -> tuple[float, float]:
-    """S_jj and r_j for a column that is not a member. Leaves S_Aj in member_work[0]."""
-    members, x = state.members, target.columns[column]
-    weighted = state.row_work[0, : len(x)]
-    regression, whitened = state.member_work[0], state.member_work[1]
-    score = target.pull[column]
+def regress(target: LinearTarget, state: LinearState, column: int) -> tuple[float, float]:
+    """Regress an excluded column on the collapsed ones, and return its pivot and its score.
+
+    If it were added, its effect would have the variance 1 / pivot and the mean score / pivot. The
+    regression's coefficients stay in column_work[REGRESSION], for `add_column`.
+    """
+    collapsed, x = state.collapsed, target.columns[column]
+    weighted = state.row_work[WEIGHTED_COLUMN, : len(x)]
+    regression, whitened = state.column_work[REGRESSION], state.column_work[WHITENED]
+    score = target.prior_shift[column]
     for i in range(len(x)):
         weighted[i] = target.weights[i] * x[i]
         score += target.shifts[i] * x[i] - weighted[i] * state.base[i]
-    project(target.columns, members, weighted, regression)
-    for position in range(members.size[0]):
-        score -= regression[position] * members.mean[position]
-    explained = whiten(members, regression, whitened)
-    colour(members, whitened, regression)
+    project(target.columns, collapsed, weighted, regression)
+    for position in range(collapsed.size[0]):
+        score -= regression[position] * collapsed.mean[position]
+    explained = whiten(collapsed, regression, whitened)
+    colour(collapsed, whitened, regression)
     return max(target.squared_norms[column] - explained, 0.0) + target.precision[column], score
 
 
 @macro
-def admit(state: Holder, column: int, pivot: float, score: float, standard_score: float) -> None:
-    """Make a member of the column that was just regressed, this many sds beyond its mean."""
-    members, regression = state.members, state.member_work[0]
-    count, mean, sd = members.size[0], score / pivot, 1 / math.sqrt(pivot)
+def add_column(
+    state: LinearState, column: int, pivot: float, score: float, standard_score: float
+) -> None:
+    """Add the column that was just regressed, with its effect this many sds beyond its mean.
+
+    The other effects shift by their regression on it, so they remain a draw from the Gaussian.
+    """
+    collapsed, regression = state.collapsed, state.column_work[REGRESSION]
+    count, mean, sd = collapsed.size[0], score / pivot, 1 / math.sqrt(pivot)
     effect = mean + math.copysign(sd, mean) * standard_score
     for position in range(count):
-        members.effects[position] -= regression[position] * effect
-        members.mean[position] -= regression[position] * mean
-        members.root[position, count] = -regression[position] * sd
-        members.root[count, position] = 0.0
-    members.indices[count], members.effects[count], members.mean[count] = column, effect, mean
-    members.root[count, count] = sd
-    members.size[0] = count + 1
+        collapsed.effects[position] -= regression[position] * effect
+        collapsed.mean[position] -= regression[position] * mean
+        collapsed.root[position, count] = -regression[position] * sd
+        collapsed.root[count, position] = 0.0
+    collapsed.indices[count], collapsed.effects[count], collapsed.mean[count] = column, effect, mean
+    collapsed.root[count, count] = sd
+    collapsed.size[0] = count + 1
 
 
 @macro
-def dismiss(state: Holder, column: int) -> tuple[float, float, float]:
-    """Undo `admit`. Returns the mean, variance and effect that the column had."""
-    members, row, covariance = state.members, state.member_work[0], state.member_work[1]
-    root, last, leaving = members.root, members.size[0] - 1, 0
-    while members.indices[leaving] != column:
+def drop_column(state: LinearState, column: int) -> tuple[float, float, float]:
+    """Undo `add_column`, and return the mean, variance and effect that the column had."""
+    collapsed = state.collapsed
+    row, covariance = state.column_work[ROOT_ROW], state.column_work[COVARIANCE]
+    root, last, leaving = collapsed.root, collapsed.size[0] - 1, 0
+    while collapsed.indices[leaving] != column:
         leaving += 1
     for k in range(last + 1):
         row[k] = root[leaving, k]
-    colour(members, row, covariance)
-    effect, mean, variance = members.effects[leaving], members.mean[leaving], covariance[leaving]
+    colour(collapsed, row, covariance)
+    effect, mean, variance = (
+        collapsed.effects[leaving],
+        collapsed.mean[leaving],
+        covariance[leaving],
+    )
 
     # A Householder reflection moves all of the leaving row into the last column of the root.
     tilt = math.copysign(math.sqrt(variance), row[last])
@@ -116,25 +143,28 @@ def dismiss(state: Holder, column: int) -> tuple[float, float, float]:
         weight = (covariance[position] + tilt * root[position, last]) * scale
         for k in range(last):
             root[position, k] -= weight * row[k]
-        members.effects[position] -= covariance[position] * effect / variance
-        members.mean[position] -= covariance[position] * mean / variance
+        collapsed.effects[position] -= covariance[position] * effect / variance
+        collapsed.mean[position] -= covariance[position] * mean / variance
     for k in range(last):
         root[leaving, k] = root[last, k]
-    members.indices[leaving] = members.indices[last]
-    members.effects[leaving], members.mean[leaving] = members.effects[last], members.mean[last]
-    members.size[0] = last
+    collapsed.indices[leaving] = collapsed.indices[last]
+    collapsed.effects[leaving], collapsed.mean[leaving] = (
+        collapsed.effects[last],
+        collapsed.mean[last],
+    )
+    collapsed.size[0] = last
     return mean, variance, effect
 
 
 @macro
 def _four_columns(
-    columns: Floats, members: Members, start: int
+    columns: Floats, collapsed: Collapsed, start: int
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    """The next four members' columns; past the end, the last again.
+    """The next four collapsed columns, of which any past the end repeat the last.
 
     Taking four at a time lets them share one pass over the vector.
     """
-    indices, last = members.indices, members.size[0] - 1
+    indices, last = collapsed.indices, collapsed.size[0] - 1
     return (
         columns[indices[start]],
         columns[indices[min(start + 1, last)]],
@@ -144,10 +174,13 @@ def _four_columns(
 
 
 @helper
-def project(columns: Floats, members: Members, vector: Floats, out: Floats) -> None:
-    """out = X_A' vector. Writes up to three entries past the members."""
-    for start in range(0, members.size[0], 4):
-        a, b, c, d = _four_columns(columns, members, start)
+def project(columns: Floats, collapsed: Collapsed, vector: Floats, out: Floats) -> None:
+    """out = X_A' vector, for the collapsed columns A.
+
+    It writes up to `SPARE` entries past those.
+    """
+    for start in range(0, collapsed.size[0], 4):
+        a, b, c, d = _four_columns(columns, collapsed, start)
         sum_a = sum_b = sum_c = sum_d = 0.0
         for i in range(len(vector)):
             sum_a += a[i] * vector[i]
@@ -158,21 +191,21 @@ def project(columns: Floats, members: Members, vector: Floats, out: Floats) -> N
 
 
 @helper
-def add_members(columns: Floats, members: Members, predictor: Floats) -> None:
+def add_to_predictor(columns: Floats, collapsed: Collapsed, predictor: Floats) -> None:
     """predictor += X_A effects."""
-    count, effects = members.size[0], members.effects
+    count, effects = collapsed.size[0], collapsed.effects
     effects[count] = effects[count + 1] = effects[count + 2] = 0.0
     for start in range(0, count, 4):
-        a, b, c, d = _four_columns(columns, members, start)
+        a, b, c, d = _four_columns(columns, collapsed, start)
         u, v, w, z = effects[start], effects[start + 1], effects[start + 2], effects[start + 3]
         for i in range(len(predictor)):
             predictor[i] += u * a[i] + v * b[i] + w * c[i] + z * d[i]
 
 
 @helper
-def whiten(members: Members, vector: Floats, out: Floats) -> float:
+def whiten(collapsed: Collapsed, vector: Floats, out: Floats) -> float:
     """out = root' vector. Returns its squared length."""
-    count, root, length = members.size[0], members.root, 0.0
+    count, root, length = collapsed.size[0], collapsed.root, 0.0
     for k in range(count):
         out[k] = vector[k] * root[0, k] if len(root) == 1 else 0.0
     # Two rows at a time halve the passes over `out`. An odd one at the end is paired with itself.
@@ -188,11 +221,11 @@ def whiten(members: Members, vector: Floats, out: Floats) -> float:
 
 
 @helper
-def colour(members: Members, vector: Floats, out: Floats) -> None:
+def colour(collapsed: Collapsed, vector: Floats, out: Floats) -> None:
     """out = root vector."""
-    count, root = members.size[0], members.root
+    count, root = collapsed.size[0], collapsed.root
     if len(root) == 1:
-        whiten(members, vector, out)
+        whiten(collapsed, vector, out)
         return
     for position in range(count):
         total = 0.0
@@ -202,8 +235,8 @@ def colour(members: Members, vector: Floats, out: Floats) -> None:
 
 
 @inlined
-def copy_effects(source: Members, destination: Members) -> None:
-    """All but the root, for members whose roots agree as far as the source's goes."""
+def copy_effects(source: Collapsed, destination: Collapsed) -> None:
+    """Copy all but the root. That is enough where the roots agree as far as the source's goes."""
     count = destination.size[0] = source.size[0]
     for position in range(count):
         destination.indices[position] = source.indices[position]
@@ -212,7 +245,7 @@ def copy_effects(source: Members, destination: Members) -> None:
 
 
 @inlined
-def copy_members(source: Members, destination: Members) -> None:
+def copy_collapsed(source: Collapsed, destination: Collapsed) -> None:
     copy_effects(source, destination)
     count = source.size[0]
     for position in range(min(count, len(source.root))):

@@ -1,199 +1,238 @@
-"""Several walkers that move in step and share one tuning."""
+"""What the chains learn about the posterior as they run, and the `Tuning` that follows from it.
+
+`init` makes a first `Adaptation`, `adapt` and its kin each return a better one, and `plan` turns
+any of them into a `Tuning`. No function changes its arguments, so they may be called in any order.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_sparsevb.arrays import Flags, Floats
-from pymc_sparsevb.columns import squared_norms
-from pymc_sparsevb.runtime.workers import Mapper
-from pymc_sparsevb.selection.linear.sweep import Sites, sites_at
-from pymc_sparsevb.selection.mcmc import flip_proposals, pair_proposals
-from pymc_sparsevb.selection.mcmc.chain import Stretch, advance, scan_position
-from pymc_sparsevb.selection.mcmc.kernel.state import Schedule
-from pymc_sparsevb.selection.mcmc.mode_proposals import distances_of, distinct_modes, plan_crossings
-from pymc_sparsevb.selection.mcmc.rao_blackwell import NO_SURVEY, plan_survey
+from pymc_sparsevb.arrays import Flags, Floats, Indices
+from pymc_sparsevb.selection.linear.sites import Sites, make_sites, sites_at
+from pymc_sparsevb.selection.linear.sweep import scan_at
+from pymc_sparsevb.selection.mcmc.chain import Batch, RowMoments, Tuning
+from pymc_sparsevb.selection.mcmc.flip_proposals import (
+    HIGH_EFFORT,
+    MAX_EFFORT,
+    find_uncollapsed,
+    make_schedule,
+)
+from pymc_sparsevb.selection.mcmc.kernel.state import ScoredFlips
+from pymc_sparsevb.selection.mcmc.mode_proposals import (
+    KnownModes,
+    connect_modes,
+    distances_of,
+    know_modes,
+)
+from pymc_sparsevb.selection.mcmc.pair_proposals import (
+    PairOdds,
+    group_swaps,
+    member_pairs,
+    merge_pairs,
+)
+from pymc_sparsevb.selection.mcmc.rao_blackwell import NO_SCORED_FLIPS, plan_scored_flips
 from pymc_sparsevb.selection.modes.search import PosteriorMode, mode_weights
-from pymc_sparsevb.selection.problem.posterior import Position
+from pymc_sparsevb.selection.problem.posterior import EffectMoments, Position
 from pymc_sparsevb.selection.problem.regression import Problem
 
 TARGET_ACCEPTANCE = 0.65  # the optimum for Hamiltonian moves (Beskos and others, 2013)
-CHEAP_SCAN = 8e5  # multiplications
+# In radians of the Gaussian's rotation, for the collapsed and then the uncollapsed columns. The
+# second move turns about the prior alone, so it starts with far shorter steps.
+FIRST_STEP_SIZES = (0.8, 0.15)
+LONGEST_STEP = 2.0  # more than a whole trajectory
+STEP_SIZE_GAIN = 2.0  # the change in a log step size, for each unit of surplus acceptance
+# A scan of at most this many multiplications is cheap enough to make from this many chains.
+CHEAP_SCAN, CHEAP_SCANS = 8e5, 4
+# Early scans come from near the start and from rough sites. So a scan's weight is the square of
+# the iterations so far plus the first of these, up to the second.
+SCAN_HEAD_START, MATURE_SCAN = 6, 128
+EFFORT_CHANGES = (0.7, 3.0)  # the least and the greatest factor on a column's effort at one time
 RIVAL_WEIGHT = 0.01  # a mode with this share of the posterior matters
+RIVAL_LOG_ODDS = 3.0  # so does a model that is one pair of flips away, at odds within these
+# Steadies a site where its predictor has barely moved, or is so large that it shows only rounding.
+RIDGE, RELATIVE_RIDGE = 1e-4, 1e-6
 
 
-class Team:
-    """Each walker has its own generator, so the results don't depend on how they are run.
+@dataclass(frozen=True)
+class Scans:
+    """A weighted average of `Scan.inclusion_moments`, over some of the chains' positions."""
 
-    A round is `look`, `plan` and `advance`. Without `plan` and `retune`, the moves stay fixed.
-    """
-
-    schedule: Schedule
-
-    def __init__(
-        self,
-        problem: Problem,
-        modes: list[PosteriorMode],
-        starts: list[Position],
-        rng: np.random.Generator,
-    ) -> None:
-        self.problem, self.positions = problem, starts
-        self.generators = rng.spawn(len(starts))
-        self.phases = rng.integers(2**30, size=problem.n_columns)
-        self.sites = sites_at(problem, starts[0].predictor(problem))
-        self.visited = np.mean([start.included for start in starts], axis=0)
-        self.effort = np.ones(problem.n_columns)
-        self.jumps: pair_proposals.Jumps = {}
-        self.survey = NO_SURVEY
-        self.step_sizes = np.array([0.8, 0.15])
-        self.iterations = self.scans = 0
-        self.scan_weight = 1e-300
-        self.scan_sums = np.zeros((3, problem.n_columns))
-        self.learn(modes)
-
-    def learn(self, modes: list[PosteriorMode]) -> None:
-        self.modes, self.weights = modes, mode_weights(modes)
-        self.mode_sites = [
-            Sites(mode.weights, mode.shifts, squared_norms(self.problem.columns, mode.weights))
-            for mode in modes
-        ]
-        self._plan_crossings()
-        self.plan()
-
-    def look(self) -> None:
-        """Score every column from some walkers' positions."""
-        cheap = self.problem.columns.size * (self.visited.sum() + 1) < CHEAP_SCAN
-        for _ in range(min(len(self.positions), 4 if cheap else 1 + self.rugged)):
-            self._scan()
-
-    def plan(self) -> None:
-        estimates = np.vstack([self.scan_sums[0] / self.scan_weight, self.visited])
-        self.schedule = flip_proposals.make_schedule(
-            self.problem, estimates, self.effort, self.jumps, self.loose, self.step_sizes
-        )
-
-    def start_survey(self, longest_period: int) -> None:
-        linked = self.effort > 1.5
-        linked[self.crossings.flips] = linked[[lead for jump in self.jumps for lead in jump]] = True
-        chances = (self.scan_sums[0] / self.scan_weight + self.visited) / 2
-        self.survey = plan_survey(self.problem, chances, linked, self.phases, longest_period)
-
-    def advance(
-        self, iterations: int, n_records: int, stop: Flags, mapper: Mapper = map
-    ) -> list[Stretch]:
-        def run(number: int) -> Stretch:
-            # One clock runs through all the walkers' stretches, so each unit gets its exact share.
-            clock = self.iterations * len(self.positions) + number * iterations
-            return advance(
-                self.problem,
-                self._choose_sites(self.generators[number]),
-                self.schedule,
-                self.crossings,
-                self.survey._replace(phases=self.survey.phases + clock),
-                self.positions[number],
-                self.generators[number],
-                iterations=iterations,
-                n_records=n_records,
-                stop=stop,
-            )
-
-        stretches = list(mapper(run, range(len(self.positions))))
-        self.positions = [stretch.end for stretch in stretches]
-        self.iterations += iterations
-        accepted, tried = np.sum([stretch.acceptance for stretch in stretches], axis=0).T
-        surplus = (accepted - TARGET_ACCEPTANCE * tried) / np.maximum(tried, 1)
-        self.step_sizes = np.minimum(self.step_sizes * np.exp(2 * surplus), 2.0)
-        return stretches
-
-    def retune(self, stretches: list[Stretch], shortfall: Floats | None = None) -> None:
-        """`shortfall` is how many times longer each column would need the walk to be."""
-        row_moments = np.mean([stretch.row_moments for stretch in stretches], axis=0)
-        if not self.problem.likelihood.is_quadratic:
-            self.sites = flip_proposals.match_sites(self.problem, row_moments)
-        self.visited = np.mean([stretch.effect_moments[0] for stretch in stretches], axis=0)
-        if shortfall is not None:
-            self.effort = np.clip(
-                self.effort * np.clip(np.sqrt(2 * shortfall), 0.7, 3.0),
-                1.0,
-                flip_proposals.MAX_EFFORT,
-            )
-        if len(modes := self.modes) > 1:
-            # A mode in which the walkers are found weighs more than it may have looked.
-            labels = distances_of(modes, [stretch.end for stretch in stretches]).argmin(axis=1)
-            shares = np.bincount(labels, minlength=len(modes)) / len(labels)
-            self.weights = (self.weights + np.maximum(shares, mode_weights(modes))) / 2
-        self._plan_crossings()
+    count: int
+    weight: float
+    sums: EffectMoments
 
     @property
-    def rugged(self) -> bool:
+    def inclusion(self) -> Floats:
+        return self.sums.inclusion / self.weight
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    sites: Sites
+    modes: KnownModes
+    frequencies: Floats  # how often each column has lately been included
+    scans: Scans
+    effort: Floats  # multiplies the proposals of each column that has been slow to mix
+    pair_odds: PairOdds
+    step_sizes: Floats
+    scored: ScoredFlips
+    phases: Indices  # random, to spread the scored flips' turns over the iterations
+    iterations: int  # of each chain so far
+
+    @property
+    def is_multimodal(self) -> bool:
         """Whether a likely model has a likely rival that single flips seldom reach."""
-        weights = np.maximum(mode_weights(self.modes), self.weights)
+        weights = np.maximum(mode_weights(self.modes.modes), self.modes.weights)
         return int((weights > RIVAL_WEIGHT).sum()) > 1 or any(
-            np.abs(log_odds).min() < 3 and not self.loose[list(jump)].any()
-            for jump, log_odds in self.jumps.items()
+            np.abs(log_odds).min() < RIVAL_LOG_ODDS and not self.modes.uncollapsed[list(pair)].any()
+            for pair, log_odds in self.pair_odds.items()
         )
 
-    @property
-    def moves(self) -> list[str]:
-        """The kinds of move in use, in words."""
-        used = {
-            "moment-matched sites": True,
-            "exact flips": self.problem.selectable.any(),
-            "exact jumps between modes": self.jumps or len(self.crossings.rates),
-            "exact Hamiltonian moves": not self.loose.all(),
-            "exact single-column moves": self.loose.any(),
-            "exact moves of the scales": self.problem.scales,
-        }
-        return [name for name, is_used in used.items() if is_used]
 
-    def _choose_sites(self, rng: np.random.Generator) -> Sites:
-        """A walk touches a wall too seldom to match its site, so such a mode lends its own.
+def init(
+    problem: Problem,
+    modes: list[PosteriorMode],
+    positions: Sequence[Position],
+    rng: np.random.Generator,
+) -> Adaptation:
+    """For chains that start at these positions."""
+    sites = sites_at(problem, positions[0].predictor(problem))
+    frequencies = np.mean([position.included for position in positions], axis=0)
+    effort = np.ones(problem.n_columns)
+    uncollapsed = _find_uncollapsed(problem, sites, frequencies, modes, positions)
+    return Adaptation(
+        sites=sites,
+        modes=know_modes(problem, modes, effort, uncollapsed),
+        frequencies=frequencies,
+        scans=Scans(0, 1e-300, EffectMoments(*np.zeros((3, problem.n_columns)))),
+        effort=effort,
+        pair_odds={},
+        step_sizes=np.array(FIRST_STEP_SIZES),
+        scored=NO_SCORED_FLIPS,
+        phases=rng.integers(2**30, size=problem.n_columns),
+        iterations=0,
+    )
 
-        Which mode is a matter of chance: a choice by the walker's position would bias the walk.
-        """
-        number = (
-            rng.choice(len(self.modes), p=self.weights / self.weights.sum())
-            if len(self.modes) > 1
-            else 0
+
+def plan(problem: Problem, learnt: Adaptation) -> Tuning:
+    """The proposals that suit what has been learnt."""
+    known, guesses = learnt.modes, np.vstack([learnt.scans.inclusion, learnt.frequencies])
+    schedule = make_schedule(
+        problem, guesses, learnt.effort, learnt.pair_odds, known.uncollapsed, learnt.step_sizes
+    )
+    # Where a model separates the rows, a chain meets each row's wall too seldom to match its site.
+    # So such a mode lends the sites that expectation propagation found for it.
+    pairs = zip(known.modes, known.sites, strict=True)
+    sites = [own if mode.is_separated else learnt.sites for mode, own in pairs]
+    return Tuning(sites, known.weights / known.weights.sum(), schedule, known.jumps, learnt.scored)
+
+
+def adapt(
+    problem: Problem,
+    learnt: Adaptation,
+    batches: Sequence[Batch],
+    positions: Sequence[Position],
+    shortfall: Floats | None = None,
+) -> Adaptation:
+    """Fit the sites, the flips' rates and the mode jumps to some batches.
+
+    The chains are now at `positions`. `shortfall` is how many times longer each column would need
+    the run to be, and those that need most get more effort.
+    """
+    sites, effort, known = learnt.sites, learnt.effort, learnt.modes
+    if not problem.likelihood.is_quadratic:
+        sites = match_sites(problem, RowMoments(*np.mean([b.rows for b in batches], axis=0)))
+    frequencies = np.mean([batch.effects.inclusion for batch in batches], axis=0)
+    if shortfall is not None:
+        # Each column aims at half of its allowance, and the root damps the step towards that.
+        effort = np.clip(effort * np.clip(np.sqrt(2 * shortfall), *EFFORT_CHANGES), 1.0, MAX_EFFORT)
+    weights = known.weights
+    if len(modes := known.modes) > 1:
+        # A mode in which the chains are found weighs more than it may have looked.
+        labels = distances_of(modes, [batch.end for batch in batches]).argmin(axis=1)
+        shares = np.bincount(labels, minlength=len(modes)) / len(labels)
+        weights = (weights + np.maximum(shares, mode_weights(modes))) / 2
+    uncollapsed = _find_uncollapsed(problem, sites, frequencies, modes, positions)
+    known = connect_modes(problem, modes, known.sites, weights, effort, uncollapsed)
+    return replace(learnt, sites=sites, modes=known, frequencies=frequencies, effort=effort)
+
+
+def adapt_step_sizes(learnt: Adaptation, batches: Sequence[Batch]) -> Adaptation:
+    """After one batch of each chain, which also moves the count of iterations on."""
+    accepted = np.sum([batch.accepted for batch in batches], axis=0)
+    tried = np.sum([batch.tried for batch in batches], axis=0)
+    surplus = (accepted - TARGET_ACCEPTANCE * tried) / np.maximum(tried, 1)
+    sizes = np.minimum(learnt.step_sizes * np.exp(STEP_SIZE_GAIN * surplus), LONGEST_STEP)
+    return replace(learnt, step_sizes=sizes, iterations=learnt.iterations + batches[0].iterations)
+
+
+def rescan(problem: Problem, learnt: Adaptation, positions: Sequence[Position]) -> Adaptation:
+    """Score every column from some chains' positions, and look for pairs that flip together.
+
+    That shows the columns that no chain has yet included, of which the batches say nothing.
+    """
+    is_cheap = problem.columns.size * (learnt.frequencies.sum() + 1) < CHEAP_SCAN
+    wanted = CHEAP_SCANS if is_cheap else 1 + learnt.is_multimodal
+    scans, pair_odds, uncollapsed = learnt.scans, learnt.pair_odds, learnt.modes.uncollapsed
+    weight = min(learnt.iterations + SCAN_HEAD_START, MATURE_SCAN) ** 2
+    for _ in range(min(wanted, len(positions))):
+        position = positions[scans.count % len(positions)]
+        here = scan_at(
+            problem, position, learnt.sites.at(problem, position.log_scales), uncollapsed
         )
-        return self.mode_sites[number] if self.modes[number].has_walls else self.sites
+        found = [member_pairs(here, uncollapsed), group_swaps(here, uncollapsed)]
+        pair_odds = merge_pairs(pair_odds, found)
+        sums = np.add(scans.sums, np.multiply(weight, here.inclusion_moments()))
+        scans = Scans(scans.count + 1, scans.weight + weight, EffectMoments(*sums))
+    return replace(learnt, scans=scans, pair_odds=pair_odds)
 
-    def _plan_crossings(self) -> None:
-        """Loose units flip freely, so modes that differ in those alone are one, as in a dense
-        posterior. A crossing refits only members, so the units that it flips can't be loose."""
-        problem, loose = self.problem, self._find_loose()
-        is_free = np.bincount(problem.lead_of, ~loose)[problem.lead_of] == 0
-        kept = distinct_modes(self.modes, is_free)
-        self.modes, self.weights = [self.modes[k] for k in kept], self.weights[kept]
-        self.mode_sites = [self.mode_sites[k] for k in kept]
-        self.crossings = plan_crossings(
-            problem, self.modes, self.mode_sites, self.weights, self.effort, is_free
-        )
-        loose[self.crossings.flips] = False
-        self.loose = loose
 
-    def _find_loose(self) -> Flags:
-        """At the walkers' scales, and at those of every mode that they may cross to."""
-        problem, size = self.problem, self.visited.sum()
-        if not problem.scales:
-            return flip_proposals.find_loose(problem, self.sites, size)
-        places = [np.median([position.coordinates for position in self.positions], axis=0)]
-        places += [mode.position.coordinates for mode in self.modes if len(self.modes) > 1]
-        each = (
-            flip_proposals.find_loose(problem.at(u), self.sites.at(problem, u), size)
-            for u in places
-        )
-        return np.all(list(each), axis=0)
+def with_modes(
+    problem: Problem, learnt: Adaptation, modes: list[PosteriorMode], positions: Sequence[Position]
+) -> Adaptation:
+    """After a search has found more modes."""
+    uncollapsed = _find_uncollapsed(problem, learnt.sites, learnt.frequencies, modes, positions)
+    return replace(learnt, modes=know_modes(problem, modes, learnt.effort, uncollapsed))
 
-    def _scan(self) -> None:
-        position = self.positions[self.scans % len(self.positions)]
-        scan = scan_position(self.problem, self.sites, self.loose, position)
-        found = [
-            pair_proposals.member_pairs(scan, self.loose),
-            pair_proposals.unit_swaps(scan, self.loose),
-        ]
-        self.jumps = pair_proposals.merge(self.jumps, found)
 
-        # Early scans come from near the start and from rough sites, so they count for less.
-        self.scans += 1
-        weight = min(self.iterations + 6, 128) ** 2
-        self.scan_weight += weight
-        self.scan_sums += weight * scan.inclusion_moments()
+def with_scored_flips(problem: Problem, learnt: Adaptation, longest_period: int) -> Adaptation:
+    """Plan the Rao-Blackwellised estimates, which a warm-up can do without."""
+    linked = learnt.effort > HIGH_EFFORT
+    linked[learnt.modes.jumps.flips] = True
+    linked[[group for pair in learnt.pair_odds for group in pair]] = True
+    guesses = (learnt.scans.inclusion + learnt.frequencies) / 2
+    scored = plan_scored_flips(problem, guesses, linked, learnt.phases, longest_period)
+    return replace(learnt, scored=scored)
+
+
+def match_sites(problem: Problem, moments: RowMoments) -> Sites:
+    """Regress each row's log-likelihood slope on its predictor, over the chains' iterations.
+
+    By Stein's identity this line is expectation propagation's moment-matched site. A ridge pulls it
+    towards the curvature at the mean predictor.
+    """
+    eta, slope = moments.eta, moments.slope
+    ridge = RIDGE * (1 + RELATIVE_RIDGE * moments.eta_squared)
+    _, _, curvature = problem.likelihood.expand(eta)
+    variance = moments.eta_squared - eta**2 + ridge
+    weights = (eta * slope - moments.eta_slope + ridge * curvature) / variance
+    return make_sites(problem, eta, slope, np.maximum(weights, 0.0))
+
+
+def _find_uncollapsed(
+    problem: Problem,
+    sites: Sites,
+    frequencies: Floats,
+    modes: list[PosteriorMode],
+    positions: Sequence[Position],
+) -> Flags:
+    """The columns that move best alone, at the chains' scales and at every mode's."""
+    size = frequencies.sum()
+    if not problem.scales:
+        return find_uncollapsed(problem, sites, size)
+    places = [np.median([position.log_scales for position in positions], axis=0)]
+    places += [mode.position.log_scales for mode in modes if len(modes) > 1]
+    each = [find_uncollapsed(problem.at(u), sites.at(problem, u), size) for u in places]
+    return np.all(each, axis=0)

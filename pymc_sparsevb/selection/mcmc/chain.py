@@ -1,181 +1,243 @@
-"""One stretch of a Markov walk: lay out the arrays, run the compiled moves, collect the sums."""
+"""One Markov chain: `step` takes it from a position through a batch of iterations.
 
+This is the border between Python and the compiled kernel. Nothing here adapts: under a fixed
+`Tuning`, every step leaves the exact posterior invariant.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from pymc_sparsevb.arrays import Flags, Floats, Indices
-from pymc_sparsevb.selection.linear.sweep import Scan, Sites, fit_submodel, scan
-from pymc_sparsevb.selection.linear.updates import SPARE, empty_members
-from pymc_sparsevb.selection.mcmc.kernel.loop import walk
-from pymc_sparsevb.selection.mcmc.kernel.scale_moves import make_scales
+from pymc_sparsevb.arrays import Flags, Floats
+from pymc_sparsevb.selection.linear.sites import Sites
+from pymc_sparsevb.selection.linear.sweep import fit_submodel
+from pymc_sparsevb.selection.linear.updates import SPARE, empty_collapsed, empty_work
+from pymc_sparsevb.selection.mcmc.kernel.loop import iterate
+from pymc_sparsevb.selection.mcmc.kernel.scale_moves import PRECISION_FACTORS, ScaleState
 from pymc_sparsevb.selection.mcmc.kernel.state import (
-    Crossings,
+    ACCEPTED,
+    TRIED,
+    ModeJumps,
+    Output,
     Schedule,
+    ScoredFlips,
     State,
-    Survey,
-    Tally,
     Target,
 )
 from pymc_sparsevb.selection.mcmc.rao_blackwell import estimate_inclusion
-from pymc_sparsevb.selection.problem.posterior import Draws, Position
+from pymc_sparsevb.selection.problem.posterior import Draws, EffectMoments, Position
 from pymc_sparsevb.selection.problem.regression import Problem
+from pymc_sparsevb.selection.problem.scales import LARGEST_LOG_SCALE
+
+# Room in the arrays for the model to grow during a batch: to twice its size, and by this many more
+# columns for each that a proposal flips, up to the second number. A posterior's size varies like a
+# Poisson count, so only a chain in warm-up fills that.
+ROOM_TO_GROW, WIDEST_ALLOWED_FOR = 55, 4
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """Where a walker ended, and its averages on the way there (see `State` and `Tally`).
+class Tuning:
+    """All that decides what a chain proposes. It affects the speed, and never the target.
 
-    `inclusion` is the survey's estimate of the probabilities. The records' log densities are
-    without the prior, and without the likelihood's constants.
+    Each batch draws one of the `sites` at random: a choice by its position would bias the chain.
     """
+
+    sites: Sequence[Sites]
+    site_probabilities: Floats
+    schedule: Schedule
+    mode_jumps: ModeJumps
+    scored: ScoredFlips
+
+
+class HyperMoments(NamedTuple):
+    """Of each log scale, and last of the number of included groups that share a probability."""
+
+    mean: Floats
+    square: Floats
+
+
+class RowMoments(NamedTuple):
+    """The means of each row's predictor, its log-likelihood's slope, and their products."""
+
+    eta: Floats
+    slope: Floats
+    eta_squared: Floats
+    eta_slope: Floats
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Where a chain ended, its averages on the way there, and some evenly spaced draws."""
 
     end: Position
     iterations: int
-    inclusion: Floats
-    effect_moments: Floats
-    hyper_moments: Floats
-    row_moments: Floats
-    acceptance: Floats
-    n_records: int
-    records: Draws
+    inclusion: Floats  # Rao-Blackwellised, where that of `effects` counts the visits
+    effects: EffectMoments
+    hyper: HyperMoments
+    rows: RowMoments
+    # For the collapsed and then the uncollapsed columns: their Hamiltonian moves' summed
+    # acceptance probabilities, and how many were made.
+    accepted: Floats
+    tried: Floats
+    n_draws: int
+    draws: Draws  # their log densities lack the prior and the likelihood's constants
 
 
-def advance(
+def step(
     problem: Problem,
-    sites: Sites,
-    schedule: Schedule,
-    crossings: Crossings,
-    survey: Survey,
-    start: Position,
+    tuning: Tuning,
+    position: Position,
     rng: np.random.Generator,
     *,
     iterations: int,
-    n_records: int,
-    stop: Flags,
-) -> Stretch:
-    """Walk for `iterations`, recording `n_records` (no more than that) evenly spaced states."""
-    scales = make_scales(problem, start.coordinates, n_records)
-    pooled, pool_prior = problem.pooled, problem.pool_prior
-    # The walk changes these arrays with the scales, so they must be its own.
-    problem, sites = problem.at(start.coordinates), sites.at(problem, start.coordinates)
-    precision = 1 / problem.slab_variance
-    target = Target(
-        problem.columns,
-        problem.likelihood.rows,
-        problem.likelihood.is_quadratic,
-        precision,
-        precision * problem.slab_mean,
-        problem.entry_log_odds,
-        sites.weights,
-        sites.shifts,
-        sites.squared_norms,
-        pooled,
-        pool_prior,
-    )
-    flat = np.zeros(problem.n_rows)
+    n_draws: int = 0,
+    clock: int = 0,
+    stop: Flags | None = None,
+) -> Batch:
+    """Run for `iterations`, and keep `n_draws` of them. No argument changes but the generator.
+
+    `clock` is the number of earlier iterations, by which each scored flip knows its turn. Another
+    thread may set stop[0] to end the batch early, which leaves it unusable.
+    """
+    choice = rng.choice(len(tuning.sites), p=tuning.site_probabilities) if tuning.sites[1:] else 0
+    # The kernel changes the target's arrays along with the scales, and these are fresh copies.
+    now = problem.at(position.log_scales)
+    sites = tuning.sites[choice].at(problem, position.log_scales)
+    target, flat = _make_target(now, sites), np.zeros(problem.n_rows)
     no_sites = target._replace(is_exact=False, weights=flat, shifts=flat)
-    state = _lay_out(problem, sites, schedule, start, int(np.diff(crossings.starts).max(initial=0)))
-    n_loose = len(schedule.loose_columns)
-    held = _empty_state(start, np.empty(problem.n_rows), n_loose + SPARE, root_rows=1)
-    room = (n_records + 1) * (len(state.members.indices) + n_loose)
-    tally = Tally(
-        effect_sums=np.zeros((3, problem.n_columns)),
-        hyper_sums=np.zeros((2, len(problem.scales) + 1)),
-        rare_sums=np.zeros(len(survey.leads)),
-        log_likelihoods=np.empty(n_records + 1),
-        ends=np.zeros(n_records + 1, np.intp),
-        record_columns=np.empty(room, np.intp),
-        record_effects=np.empty(room),
-    )
-    walk(
+
+    state = _lay_out(now, sites, tuning, position)
+    n_uncollapsed = len(tuning.schedule.uncollapsed_columns)
+    gathered = _empty_state(position, np.empty(problem.n_rows), n_uncollapsed + SPARE, root_rows=1)
+    scales = _scale_state(problem, position.log_scales) if problem.scales else None
+    scored = tuning.scored._replace(phases=tuning.scored.phases + clock)
+    output = _empty_output(problem, scored, n_draws, len(state.collapsed.indices) + n_uncollapsed)
+    iterate(
         target,
-        schedule,
+        tuning.schedule,
         state,
         no_sites,
-        held,
+        gathered,
         scales,
-        crossings,
-        survey,
-        tally,
+        tuning.mode_jumps,
+        scored,
+        output,
         iterations,
-        stop,
+        np.zeros(1, bool) if stop is None else stop,
         rng,
     )
 
-    used = slice(tally.ends[-1])
-    draw = np.repeat(np.arange(n_records), np.diff(tally.ends))
-    coordinates = start.coordinates if scales is None else scales.coordinates
-    recorded = np.empty((n_records, 0)) if scales is None else scales.records[:-1]
-    return Stretch(
-        end=Position(state.included, state.effects, coordinates),
+    sums = output.visits, output.effect_sums, output.effect_squares
+    effects = EffectMoments(*(each / iterations for each in sums))
+    acceptance = np.array([state.acceptance, gathered.acceptance])
+    return Batch(
+        end=Position(state.included, state.effects, (scales or position).log_scales),
         iterations=iterations,
         inclusion=estimate_inclusion(
-            problem, survey, tally.effect_sums[0] / iterations, tally.rare_sums / iterations
+            problem, scored, effects.inclusion, output.rare_sums / iterations
         ),
-        hyper_moments=tally.hyper_sums / iterations,
-        effect_moments=tally.effect_sums / iterations,
-        row_moments=state.row_sums / iterations,
-        acceptance=np.array([state.acceptance, held.acceptance]),
-        n_records=n_records,
-        records=Draws(
-            draw,
-            tally.record_columns[used].copy(),
-            tally.record_effects[used].copy(),
-            recorded,
-            tally.log_likelihoods[:-1],
-        ),
+        effects=effects,
+        hyper=HyperMoments(output.hyper_sums / iterations, output.hyper_squares / iterations),
+        rows=RowMoments(*state.row_sums / iterations),
+        accepted=acceptance[:, ACCEPTED],
+        tried=acceptance[:, TRIED],
+        n_draws=n_draws,
+        draws=_kept_draws(output),
     )
 
 
-def scan_position(problem: Problem, sites: Sites, loose: Flags, position: Position) -> Scan:
-    """Every column's prospects under the sites, given the loose columns' effects."""
-    problem, sites = (
-        problem.at(position.coordinates, problem.pool_log_odds(position.included)),
-        sites.at(problem, position.coordinates),
+def _make_target(problem: Problem, sites: Sites) -> Target:
+    precision = 1 / problem.slab_variance
+    return Target(
+        columns=problem.columns,
+        rows=problem.likelihood.rows,
+        is_exact=problem.likelihood.is_quadratic,
+        precision=precision,
+        prior_shift=precision * problem.slab_mean,
+        entry_log_odds=problem.entry_log_odds,
+        weights=sites.weights,
+        shifts=sites.shifts,
+        squared_norms=sites.squared_norms,
+        dependence=problem.model_prior.dependence,
     )
-    members, base = _split(problem, loose, position)
-    result = scan(problem, sites, members, base)
-    # A loose column is scored as if it were out, so its own part comes out of the base.
-    held = np.flatnonzero(position.included & loose)
-    from_data = result.pivots[held] - 1 / problem.slab_variance[held]
-    result.scores[held] += from_data * position.effects[held]
-    return result
 
 
-def _split(problem: Problem, loose: Flags, position: Position) -> tuple[Indices, Floats]:
-    """The members, and the rest of the predictor."""
-    held = np.flatnonzero(position.included & loose)
-    base = problem.offset + position.effects[held] @ problem.columns[held]
-    return np.flatnonzero(position.included & ~loose), base
-
-
-def _lay_out(
-    problem: Problem, sites: Sites, schedule: Schedule, position: Position, longest_crossing: int
-) -> State:
-    loose, largest = schedule.loose, int(np.diff(schedule.starts).max(initial=1))
-    indices, base = _split(problem, loose, position)
+def _lay_out(problem: Problem, sites: Sites, tuning: Tuning, position: Position) -> State:
+    uncollapsed = tuning.schedule.uncollapsed
+    indices, base = position.split(problem, uncollapsed)
     submodel, count = fit_submodel(problem, sites, indices, base), len(indices)
-    # A posterior's size varies like a Poisson count, so only a walker in warm-up fills this.
-    room = min(2 * count + 55 * min(largest, 4), int((~loose).sum())) + largest + SPARE
-    room += 2 * longest_crossing
+    widest_flip = int(np.diff(tuning.schedule.starts).max(initial=1))
+    widest_jump = int(np.diff(tuning.mode_jumps.starts).max(initial=0))
+    grown = 2 * count + ROOM_TO_GROW * min(widest_flip, WIDEST_ALLOWED_FOR)
+    room = min(grown, int((~uncollapsed).sum())) + widest_flip + 2 * widest_jump + SPARE
     state = _empty_state(position, base, room, root_rows=room)
-    for members in (state.members, state.accepted):
-        members.size[0] = count
-        members.indices[:count], members.effects[:count] = indices, position.effects[indices]
-        members.mean[:count], members.root[:count, :count] = submodel.mean, submodel.root
+    for each in (state.collapsed, state.accepted):
+        each.size[0] = count
+        each.indices[:count], each.effects[:count] = indices, position.effects[indices]
+        each.mean[:count], each.root[:count, :count] = submodel.mean, submodel.root
     return state
 
 
 def _empty_state(position: Position, base: Floats, room: int, *, root_rows: int) -> State:
+    row_work, column_work = empty_work(len(base), room)
     return State(
         included=position.included.copy(),
         effects=position.effects.copy(),
         base=base,
-        members=empty_members(room, root_rows),
-        accepted=empty_members(room, root_rows),
-        row_work=np.empty((2, len(base))),
-        member_work=np.empty((4, room)),
-        acceptance=np.zeros(2),
-        row_sums=np.zeros((4, len(base))),
+        collapsed=empty_collapsed(room, root_rows),
+        accepted=empty_collapsed(room, root_rows),
+        row_work=row_work,
+        column_work=column_work,
+        acceptance=np.zeros(TRIED + 1),
+        row_sums=np.zeros((len(RowMoments._fields), len(base))),
+    )
+
+
+def _scale_state(problem: Problem, log_scales: Floats) -> ScaleState:
+    """For a target that was made from `problem.at(log_scales)`."""
+    scales, (powers, classes) = problem.scales, problem.scale_classes
+    return ScaleState(
+        log_scales=log_scales.copy(),
+        grid_starts=np.array([scale.grid[0] for scale in scales]),
+        grid_steps=np.array([scale.spacing for scale in scales]),
+        densities=np.array([scale.log_density for scale in scales]),
+        tail_slopes=np.array([scale.tail_slopes for scale in scales]),
+        prior_precisions=np.array([scale.prior_precision for scale in scales]),
+        previous=np.empty(len(scales)),
+        classes=classes,
+        powers=powers,
+        applied=np.clip(powers @ log_scales, -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE),
+        work=np.empty((PRECISION_FACTORS + 1, len(powers))),
+        included=np.empty(problem.n_columns, np.intp),
+    )
+
+
+def _empty_output(problem: Problem, scored: ScoredFlips, n_draws: int, largest: int) -> Output:
+    """With room for one more draw, in which each iteration is written whether it is kept or not."""
+    n_scales, entries = len(problem.scales), (n_draws + 1) * largest
+    return Output(
+        visits=np.zeros(problem.n_columns),
+        effect_sums=np.zeros(problem.n_columns),
+        effect_squares=np.zeros(problem.n_columns),
+        hyper_sums=np.zeros(n_scales + 1),
+        hyper_squares=np.zeros(n_scales + 1),
+        rare_sums=np.zeros(len(scored.groups)),
+        log_likelihoods=np.empty(n_draws + 1),
+        log_scales=np.empty((n_draws + 1, n_scales)),
+        ends=np.zeros(n_draws + 1, np.intp),
+        draw_columns=np.empty(entries, np.intp),
+        draw_effects=np.empty(entries),
+    )
+
+
+def _kept_draws(output: Output) -> Draws:
+    used, sizes = slice(output.ends[-1]), np.diff(output.ends)
+    return Draws(
+        draw=np.repeat(np.arange(len(sizes)), sizes),
+        column=output.draw_columns[used].copy(),
+        effect=output.draw_effects[used].copy(),
+        log_scales=output.log_scales[:-1],
+        log_densities=output.log_likelihoods[:-1],
     )

@@ -1,36 +1,54 @@
-"""Exact MCMC of a set length: chains of the moves of moves.py, which are fixed after tuning.
+"""The stopping rule of `sample_gibbs`: a set number of draws, under a tuning that is then fixed.
 
-Each chain tunes its own proposals. They share the modes, and the swaps that any of them finds.
+The chains start apart, and each tunes its own proposals. They share only the modes, and the pairs
+that any of them finds.
 """
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from pymc_sparsevb.arrays import Flags
-from pymc_sparsevb.runtime.interrupts import stop_flag
 from pymc_sparsevb.runtime.progress import Report
 from pymc_sparsevb.runtime.workers import Mapper
-from pymc_sparsevb.selection.linear.newton import find_mode
-from pymc_sparsevb.selection.mcmc import estimates, pair_proposals
-from pymc_sparsevb.selection.mcmc.adaptation import Team
-from pymc_sparsevb.selection.mcmc.chain import Stretch
-from pymc_sparsevb.selection.mcmc.convergence import LEAST_ESS, WalkFit, diagnose, finish
-from pymc_sparsevb.selection.modes.search import PosteriorMode, add_modes
+from pymc_sparsevb.selection.linear.newton import fit_members
+from pymc_sparsevb.selection.mcmc.adaptation import plan, rescan, with_scored_flips
+from pymc_sparsevb.selection.mcmc.convergence import LEAST_ESS, Diagnostics
+from pymc_sparsevb.selection.mcmc.precision import column_shortfalls
+from pymc_sparsevb.selection.mcmc.run import (
+    ChainFit,
+    Ensemble,
+    Run,
+    Window,
+    adapt_to_rounds,
+    advance,
+    sample,
+    search_from,
+    start_ensemble,
+)
+from pymc_sparsevb.selection.modes.search import PosteriorMode
 from pymc_sparsevb.selection.problem.posterior import Position
 from pymc_sparsevb.selection.problem.regression import Problem
 
 # An iteration proposes only the likelier flips, so it takes several to make a sweep.
 ITERATIONS_PER_SWEEP = 4
-STEADY_ROUNDS = 8
-SEARCH_ROUND = 7  # of the growing ones; the chains have then had about a hundred iterations
-LONGEST_SURVEY_PERIOD = 2048
-# The sd of a scale's starting coordinate: this many of its posterior's, within these bounds.
+# The first half of the warm-up has rounds that grow from this length by this factor.
+FIRST_LENGTH, GROWTH = 4.0, 1.4
+SEARCH_ROUND = 7  # of those; the chains have then had about a hundred iterations
+# The second half has this many equal rounds, and adapts to this many at a time.
+STEADY_ROUNDS, ADAPT_EVERY = 8, 4
+AMBITION = 4  # the effort aims at a run this many times as precise as the default fit's goals
+LONGEST_SCORING_PERIOD = 2048  # iterations
+# The rounds are the batches for the Monte Carlo errors: about this long, and within these counts.
+DRAWS_PER_ROUND, LEAST_ROUNDS, MOST_ROUNDS = 125, 8, 32
+# The sd of a starting log scale: this many of its posterior's, within these bounds.
 DISPERSION, NARROWEST_START, WIDEST_START = 2.0, 1.0, 3.0
+# A vague prior would start with half of very many columns, so a start has this many rows for each.
+ROWS_PER_STARTING_COLUMN = 8
+START_TOLERANCE = 0.1  # in log density; the start is scattered about this mode anyway
 
 
-def sample_chains(
+def sample_fixed_length(
     problem: Problem,
     modes: list[PosteriorMode],
     chains: int,
@@ -39,32 +57,85 @@ def sample_chains(
     rng: np.random.Generator,
     mapper: Mapper,
     report: Report,
-) -> WalkFit:
-    """After Ctrl-C, each chain has the same, smaller number of draws."""
+) -> ChainFit:
+    """`tune` and `draws` count sweeps. After Ctrl-C, each chain has the same, smaller number."""
 
-    def start(number: int, generator: np.random.Generator) -> Team:
+    def start(number: int, generator: np.random.Generator) -> Ensemble:
         position = dispersed_start(problem, modes, number, generator)
-        return Team(problem, modes, [position], generator)
+        return start_ensemble(problem, modes, [position], generator)
 
-    teams = list(mapper(start, range(chains), rng.spawn(chains)))
-    _tune(teams, tune * ITERATIONS_PER_SWEEP, draws * ITERATIONS_PER_SWEEP, mapper, report)
+    run = Run(problem, list(mapper(start, range(chains), rng.spawn(chains))), mapper, report)
+    return sample(run, FixedLength(tune, draws), chains, draws)
 
-    # Rounds are also the batches from which the Monte Carlo errors come.
-    each = -(-draws // int(np.clip(draws // 125, 8, 32)))
-    rounds: estimates.Rounds = []
-    try:
-        while len(rounds) * each < draws:
-            rounds.append(_round(teams, mapper, each * ITERATIONS_PER_SWEEP, n_records=each))
-            report("Sampling", min(len(rounds) * each, draws), draws)
-    except KeyboardInterrupt:
-        if not rounds:
-            raise
-    fit = finish(teams, rounds, diagnose(teams[0], rounds, draws), chains, draws)
-    if fit.length < draws:
-        return replace(fit, complaint="It was interrupted")
-    if chains * draws < LEAST_ESS:
-        return replace(fit, complaint=f"It made only {chains * draws} draws")
-    return fit
+
+@dataclass(frozen=True)
+class FixedLength:
+    """A `StoppingRule` for chains that each are an ensemble."""
+
+    tune: int
+    draws: int
+
+    @property
+    def draws_per_round(self) -> int:
+        n_rounds = int(np.clip(self.draws // DRAWS_PER_ROUND, LEAST_ROUNDS, MOST_ROUNDS))
+        return -(-self.draws // n_rounds)
+
+    def warm_up(self, run: Run) -> tuple[Run, Self]:
+        """Short, growing rounds reach the posterior. Then equal ones show what mixes slowly."""
+        run = self._steady_rounds(self._growing_rounds(run))
+        period = min(self.draws * ITERATIONS_PER_SWEEP, LONGEST_SCORING_PERIOD)
+        ensembles = []
+        for each in run.ensembles:
+            learnt = rescan(run.problem, each.learnt, each.positions)
+            learnt = with_scored_flips(run.problem, learnt, period)
+            ensembles.append(replace(each, learnt=learnt, tuning=plan(run.problem, learnt)))
+        return replace(run, ensembles=ensembles), self
+
+    def is_met(self, run: Run) -> bool:
+        return len(run.rounds) * self.draws_per_round >= self.draws
+
+    def next_window(self, run: Run) -> Window:
+        # The scans go on, since the moments of a seldom included column come from them.
+        n_draws = self.draws_per_round
+        return Window(n_draws * ITERATIONS_PER_SWEEP, n_draws, replans=False)
+
+    def review(self, run: Run) -> tuple[Run, Self]:
+        run.report("Sampling", min(len(run.rounds) * self.draws_per_round, self.draws), self.draws)
+        return run, self
+
+    def conclude(self, run: Run) -> tuple[Diagnostics, str]:
+        total = len(run.ensembles) * self.draws
+        return run.diagnose(self.draws), f"It made only {total} draws" if total < LEAST_ESS else ""
+
+    def _growing_rounds(self, run: Run) -> Run:
+        length, count = FIRST_LENGTH, 0
+        while run.learnt.iterations + length <= self.tune * ITERATIONS_PER_SWEEP / 2:
+            run = replace(adapt_to_rounds(self._tune_for(run, int(length))), rounds=())
+            if count == SEARCH_ROUND:
+                run = _search_from_chains(run)
+            length, count = length * GROWTH, count + 1
+        return _search_from_chains(run)
+
+    def _steady_rounds(self, run: Run) -> Run:
+        length = (self.tune * ITERATIONS_PER_SWEEP - run.learnt.iterations) // STEADY_ROUNDS
+        for _ in range(STEADY_ROUNDS // ADAPT_EVERY if length else 0):
+            for _ in range(ADAPT_EVERY):
+                run = self._tune_for(run, length)
+            seen = column_shortfalls(run.problem, run.rounds)
+            to_come = self.draws * ITERATIONS_PER_SWEEP
+            run = adapt_to_rounds(run, AMBITION * seen * ADAPT_EVERY * length / to_come)
+            run = replace(run, rounds=())
+        return run
+
+    def _tune_for(self, run: Run, iterations: int) -> Run:
+        run = advance(run, Window(iterations))
+        run.report("Tuning", run.learnt.iterations // ITERATIONS_PER_SWEEP, self.tune)
+        return run
+
+
+def _search_from_chains(run: Run) -> Run:
+    """A chain may have wandered into a mode that the search missed."""
+    return search_from(run, [each.positions[0] for each in run.ensembles]) or run
 
 
 def dispersed_start(
@@ -76,93 +147,18 @@ def dispersed_start(
     """
     mode = modes[number % len(modes)]
     sds = np.clip(DISPERSION * mode.spreads, NARROWEST_START, WIDEST_START)
-    scattered = zip(problem.scales, rng.normal(mode.position.coordinates, sds), strict=True)
-    coordinates = np.array([np.clip(u, *scale.support) for scale, u in scattered])
-    chances = problem.prior_inclusion
-    if problem.pool is not None:
-        # A vague prior would start with half of very many columns.
-        most = max(problem.n_rows / 8 / problem.pool.size, problem.pool.lower)
-        chances = np.where(problem.pool.members, np.minimum(chances, most), chances)
+    scattered = zip(problem.scales, rng.normal(mode.position.log_scales, sds), strict=True)
+    log_scales = np.array([np.clip(u, *scale.support) for scale, u in scattered])
+    probabilities = problem.model_prior.inclusion
+    if (shared := problem.model_prior.shared) is not None:
+        most = max(problem.n_rows / ROWS_PER_STARTING_COLUMN / shared.size, shared.lower)
+        probabilities = np.where(shared.columns, np.minimum(probabilities, most), probabilities)
     has_a_mode = len(modes) > 1 and number < len(modes)
-    members = problem.switch_on(
-        mode.position.included if has_a_mode else rng.random(problem.n_columns) < chances
+    members = problem.groups.switch_on(
+        mode.position.included if has_a_mode else rng.random(problem.n_columns) < probabilities
     )
-    problem = problem.at(coordinates)
-    columns, centre = problem.columns[members], problem.slab_mean[members]
-    precision = 1 / problem.slab_variance[members]
-    peak = find_mode(
-        problem.likelihood, problem.offset, columns, centre, precision, centre, tolerance=0.1
-    )
-    sd = (precision + columns**2 @ peak.curvature) ** -0.5
-    effects = peak.point + DISPERSION * sd * rng.standard_normal(len(members))
-    return Position.of(problem, members, effects, coordinates)
-
-
-def _tune(
-    teams: list[Team],
-    iterations: int,
-    to_come: int,
-    mapper: Mapper,
-    report: Report,
-) -> None:
-    """Short, growing rounds to reach the posterior; then equal ones, to see what mixes slowly."""
-    done, length, count = 0, 4.0, 0
-    while done + length <= iterations / 2:
-        stretches = _round(teams, mapper, int(length), replan=True)
-        for team, stretch in zip(teams, stretches, strict=True):
-            team.retune([stretch])
-        if count == SEARCH_ROUND:
-            _search_from_chains(teams)
-        done, length, count = done + int(length), length * 1.4, count + 1
-        report("Tuning", done // ITERATIONS_PER_SWEEP, iterations // ITERATIONS_PER_SWEEP)
-
-    _search_from_chains(teams)
-    steady, rounds = (iterations - done) // STEADY_ROUNDS, []
-    for count in range(STEADY_ROUNDS if steady else 0):
-        rounds.append(_round(teams, mapper, steady, replan=True))
-        done += steady
-        report("Tuning", done // ITERATIONS_PER_SWEEP, iterations // ITERATIONS_PER_SWEEP)
-        if count % 4 == 3:
-            seen = estimates.shortfall(teams[0].problem, rounds)
-            for team, own in zip(teams, zip(*rounds, strict=True), strict=True):
-                team.retune(list(own), 4 * seen * len(rounds) * steady / to_come)
-            rounds = []
-    for team in teams:
-        team.look()
-        team.plan()
-        team.start_survey(min(to_come, LONGEST_SURVEY_PERIOD))
-
-
-def _search_from_chains(teams: list[Team]) -> None:
-    """A chain may have wandered into a mode that the search missed."""
-    problem, known = teams[0].problem, teams[0].modes
-    if (found := add_modes(problem, known, [team.positions[0] for team in teams])) is not known:
-        for team in teams:
-            team.learn(found)
-
-
-def _round(
-    teams: list[Team],
-    mapper: Mapper,
-    iterations: int,
-    *,
-    n_records: int = 0,
-    replan: bool = False,
-) -> list[Stretch]:
-    """One stretch of each chain. All the chains learn of the jumps that any has found."""
-
-    def run(stop: Flags, team: Team) -> tuple[Team, Stretch]:
-        team.look()
-        if replan:
-            team.plan()
-        return team, team.advance(iterations, n_records, stop)[0]
-
-    with stop_flag() as stop:
-        results = list(mapper(partial(run, stop), teams))
-    # Another process sends back a copy of its team.
-    teams[:], stretches = map(list, zip(*results, strict=True))
-    if replan:
-        found = pair_proposals.merge({}, [team.jumps for team in teams])
-        for team in teams:
-            team.jumps = found
-    return stretches
+    problem = problem.at(log_scales)
+    peak = fit_members(problem, members, tolerance=START_TOLERANCE)
+    precision = 1 / problem.slab_variance[members] + problem.columns[members] ** 2 @ peak.curvature
+    effects = peak.point + DISPERSION * precision**-0.5 * rng.standard_normal(len(members))
+    return Position.of(problem, members, effects, log_scales)

@@ -1,120 +1,138 @@
-"""Fit the walk's sites and schedule to what the walkers have seen.
+"""Decide how often each flip is proposed.
 
-Tuning decides how fast the walk mixes. It can't change the distribution that the walk targets.
+Most columns of a sparse regression are plainly out, and a Gibbs sweep would waste its time on them.
+Here a flip is proposed about as often as it would be accepted, as in the adaptive samplers of
+Griffin, Latuszynski and Steel (2021). The rates enter the acceptance, so they can't bias the chain.
 """
 
 import numpy as np
 
-from pymc_sparsevb.arrays import Flags, Floats
-from pymc_sparsevb.selection.linear.sweep import Sites, make_sites
+from pymc_sparsevb.arrays import Flags, Floats, Indices, runs
+from pymc_sparsevb.selection.linear.sites import Sites
 from pymc_sparsevb.selection.mcmc.kernel.state import Schedule
-from pymc_sparsevb.selection.mcmc.pair_proposals import Jumps
+from pymc_sparsevb.selection.mcmc.pair_proposals import PairOdds
 from pymc_sparsevb.selection.problem.regression import Problem
 
-SPARE_MULTIPLICATIONS = 5e4
-# Any column, however unlikely, is tried with this share of those. But below this rate it needs them
-# all: one that is tried too seldom also leaves too seldom, once the others make room for it.
+COLLAPSED_COST = 0.25  # of moving one more collapsed column, beside that of an uncollapsed move
+# An iteration has a fixed cost anyway, so it may as well spend this much on unlikely flips. A flip
+# costs a pass over the rows for each included column, and for about this many more.
+SPARE_MULTIPLICATIONS, FLIP_OVERHEAD = 5e4, 8
+# No column is taken to be surer than this: to be out, in columns of the whole design, or to be in.
+LEAST_EXPECTED_ENTRIES, LEAST_PROBABILITY_OUT = 0.25, 0.06
+# A column's attention is its indicator's variance times the first number, and at least the second.
+ATTENTION_GAIN, LEAST_ATTENTION = 10, 0.12
+SPARE_ATTENTION = 0.25  # of the spare flips, the share that raises every column's attention
+OVERSHOOT = 1.5  # proposals for each expected acceptance, since the guesses are rough
+# Any column, however unlikely, is tried with this share of the spare flips. But below this rate it
+# needs them all: one that is tried too seldom also leaves too seldom.
 LONG_SHOT_SHARE, LONG_SHOT_RATE = 0.3, 0.005
-MAX_EFFORT = 8
-MANY_LOOSE = 8
-PAIRS_PER_MEMBER, MOST_PAIRS = 4, 20  # limits on the tries in an iteration
+# A pair is proposed at its best odds so far times exp(the first), and at least exp(the second).
+PAIR_OPTIMISM, LEAST_PAIR_LOG_RATE = 0.5, -4.0
+PAIRS_PER_COLUMN, MOST_PAIRS = 4, 20  # in an iteration: for each included column, and in all
+HIGH_EFFORT, MAX_EFFORT = 1.5, 8  # above the first, a column counts as slow to mix
+# Flips from the prior are seldom accepted. They get the first share of a column's proposals where
+# they are cheap or badly needed, and otherwise the second.
+GENEROUS_PRIOR_SHARE, USUAL_PRIOR_SHARE = 0.3, 0.08
+HIGHEST_RATE = 0.95  # a flip that is always proposed and always accepted would be periodic
+LONGEST_RESCALE_PERIOD = 3  # iterations
+MANY_UNCOLLAPSED = 8  # so many included ones mix faster in one Hamiltonian move than one by one
+# The rows of a table of rates, by 2 * gamma_first + gamma_second. A single group has these two.
+BOTH_OUT, BOTH_IN = 0, 3
 
 
-def match_sites(problem: Problem, row_moments: Floats) -> Sites:
-    """Regress each row's log-likelihood slope on its predictor, over the walk.
-
-    By Stein's identity this line is expectation propagation's moment-matched site.
-    """
-    predictor, slope, square, product = row_moments
-    # Where the predictor has barely moved, the curvature at its mean decides.
-    ridge = 1e-4 * (1 + 1e-6 * square)
-    curvature = problem.likelihood.expand(predictor)[2]
-    weights = (predictor * slope - product + ridge * curvature) / (square - predictor**2 + ridge)
-    return make_sites(problem, predictor, slope, np.maximum(weights, 0.0))
-
-
-def find_loose(problem: Problem, sites: Sites, size: float) -> Flags:
-    """The columns for which moving alone beats being a member of a model of this size.
+def find_uncollapsed(problem: Problem, sites: Sites, size: float) -> Flags:
+    """The columns that are better moved alone than collapsed, in a model of this size.
 
     Moving alone is at worst 1 + v x'Dx times slower to mix, and about size / 4 times cheaper.
     """
-    return 1 + problem.slab_variance * sites.squared_norms < size / 4
+    return 1 + problem.slab_variance * sites.squared_norms < size * COLLAPSED_COST
 
 
 def make_schedule(
     problem: Problem,
-    estimates: Floats,
+    guesses: Floats,
     effort: Floats,
-    jumps: Jumps,
-    loose: Flags,
+    pair_odds: PairOdds,
+    uncollapsed: Flags,
     step_sizes: Floats,
 ) -> Schedule:
-    """Propose each flip about as often as it would be accepted, and doubtful columns most.
+    """Each row of `guesses` is an estimate of the inclusion probabilities.
 
-    Each row of `estimates` is a guess at the inclusion probabilities.
     `effort` multiplies the proposals of each column that has been slow to mix.
     """
-    singles = np.flatnonzero(
-        (problem.selectable & problem.leads) | (loose & (problem.prior_inclusion == 1))
-    )
-    # Too few proposals would go unnoticed, so each direction believes its most hopeful estimate.
-    chance_in = np.maximum(estimates.max(axis=0)[singles], 0.25 / problem.n_columns)
-    chance_out = np.maximum(1 - estimates.min(axis=0)[singles], 0.06)
-    # Where flips are cheap, try unlikely ones too: they are the way into other modes.
-    size = chance_in.sum() + 1 + (~loose[problem.n_columns - len(problem.spiked) :]).sum()
-    spare = SPARE_MULTIPLICATIONS / (problem.n_rows * (size + 8))
-    attention = np.clip(np.maximum(10 * chance_in * chance_out, spare / size / 4), 0.12, 1.0)
-    rates = np.zeros((4, len(singles)))
-    rates[0] = attention * np.minimum(1.5 * chance_in / chance_out, 1)
-    long_shot = spare / problem.n_columns
-    long_shot = min(long_shot, max(LONG_SHOT_SHARE * long_shot, LONG_SHOT_RATE))
-    rates[0] = np.clip(long_shot, rates[0], attention)
-    rates[3] = attention * np.minimum(1.5 * chance_out / chance_in, 1)
-    # A visit is also what redraws a loose column's effect.
-    rates[3, loose[singles]] = np.maximum(attention, np.sqrt(chance_in))[loose[singles]]
-
-    usable = [jump for jump in jumps if not loose[list(jump)].any()]
-    log_odds = np.array([jumps[jump] for jump in usable]).reshape(-1, 4)
-    jump_rates = np.exp(np.clip(log_odds + 0.5, -4.0, 0.0)) * np.isfinite(log_odds)
+    groups = problem.groups
+    # A visit is also what redraws an uncollapsed effect, so one that is always in gets visits too.
+    singles = np.flatnonzero(groups.can_flip | (uncollapsed & (problem.model_prior.inclusion == 1)))
+    single_rates, size, spare = _single_rates(problem, guesses, singles, uncollapsed)
+    usable = [pair for pair in pair_odds if not uncollapsed[list(pair)].any()]
     pairs = np.array(usable, np.intp).reshape(-1, 2)
-    leads = np.hstack([[singles, singles], pairs.T])
-    flips, sizes = problem.columns_of(np.append(singles, pairs))
+    log_odds = np.array([pair_odds[pair] for pair in usable]).reshape(-1, 4)
+    pair_rates = np.exp(np.clip(log_odds + PAIR_OPTIMISM, LEAST_PAIR_LOG_RATE, 0.0))
+    rates = np.hstack([single_rates, (pair_rates * np.isfinite(log_odds)).T])
+
+    first, second = np.hstack([[singles, singles], pairs.T])
+    flips, sizes = groups.columns_of(np.append(singles, pairs))
     sizes = np.append(sizes[: len(singles)], sizes[len(singles) :].reshape(-1, 2).sum(axis=1))
     starts = sizes.cumsum() - sizes
-
-    rates = np.hstack([rates, jump_rates.T])
     rates *= np.maximum.reduceat(effort[flips], starts) if len(flips) else 1.0
     # Pairs are remembered at their best, and many look good from states that are seldom seen.
-    chances = estimates.mean(axis=0)[leads[:, len(singles) :]]
-    states = np.array([1 - chances, chances])
-    expected = np.einsum(
-        "am,bm,abm->", states[:, 0], states[:, 1], rates[:, len(singles) :].reshape(2, 2, -1)
-    )
-    rates[:, len(singles) :] *= min(
-        (min(PAIRS_PER_MEMBER * size, MOST_PAIRS) + spare) / (expected + 1e-9), 1.0
-    )
+    expected = _expected_proposals(guesses.mean(axis=0)[pairs.T], rates[:, len(singles) :])
+    allowed = min(PAIRS_PER_COLUMN * size, MOST_PAIRS) + spare
+    rates[:, len(singles) :] *= min(allowed / (expected + 1e-9), 1.0)
+
+    is_generous = (effort[first] > HIGH_EFFORT) | (spare > size)
+    may_draw = (first == second) & (not problem.likelihood.is_quadratic)
+    may_draw &= np.bincount(groups.of_column, uncollapsed)[first] == 0
+    prior_shares = np.where(is_generous, GENEROUS_PRIOR_SHARE, USUAL_PRIOR_SHARE) * may_draw
+
     # A rate above 1 takes several turns, spread out so that one doesn't just undo the last.
     turns = np.ceil(rates.max(axis=0))
     order = np.concatenate([np.flatnonzero(turns > turn) for turn in range(MAX_EFFORT)])
-    # Flips from the prior are seldom accepted, so most go where they are cheap or badly needed.
-    generous = (effort[leads[0]] > 1.5) | (spare > size)
-    may_draw = (leads[0] == leads[1]) & (not problem.likelihood.is_quadratic)
-    may_draw &= np.bincount(problem.lead_of, loose)[leads[0]] == 0
-    prior_shares = np.where(generous, 0.3, 0.08) * may_draw
-    rates = np.clip(rates / turns, 1e-300, 0.95).take(order, axis=1)
-    ends = np.append(0, sizes[order].cumsum())
+    rates = np.clip(rates / turns, 1e-300, HIGHEST_RATE).take(order, axis=1)
+    collapsed_step_size, uncollapsed_step_size = step_sizes
     return Schedule(
-        flips=flips[np.repeat(starts[order] - ends[:-1], sizes[order]) + np.arange(ends[-1])],
-        starts=ends,
-        leads=leads.take(order, axis=1),
+        flips=flips[runs(starts[order], sizes[order])],
+        starts=np.append(0, sizes[order].cumsum()),
+        first_groups=first[order],
+        second_groups=second[order],
         log_rates=np.log(rates),
         hazards=-np.log1p(-rates),
         prior_shares=prior_shares[order],
-        loose=loose,
-        loose_columns=np.flatnonzero(loose),
-        # Moving the scales refits all the members, which should cost no more than the flips do.
-        rescale_every=int(np.clip(size / max(rates[0].sum(), 1), 1, 3)),
-        # A loose column in a larger unit has no move of its own to redraw it.
-        many_loose=1 if problem.units else MANY_LOOSE,
-        step_sizes=step_sizes,
+        uncollapsed=uncollapsed,
+        uncollapsed_columns=np.flatnonzero(uncollapsed),
+        # Moving the scales refits every collapsed column, which should cost no more than the flips.
+        rescale_every=int(np.clip(size / max(rates[BOTH_OUT].sum(), 1), 1, LONGEST_RESCALE_PERIOD)),
+        # An uncollapsed column in a wide group has no move of its own to redraw it.
+        many_uncollapsed=1 if groups.wide else MANY_UNCOLLAPSED,
+        collapsed_step_size=collapsed_step_size,
+        uncollapsed_step_size=uncollapsed_step_size,
     )
+
+
+def _single_rates(
+    problem: Problem, guesses: Floats, singles: Indices, uncollapsed: Flags
+) -> tuple[Floats, float, float]:
+    """The rates of flipping these groups alone, the model's size, and the flips to spare."""
+    # Too few proposals would go unnoticed, so each direction believes its most hopeful guess.
+    p_in = np.maximum(guesses.max(axis=0)[singles], LEAST_EXPECTED_ENTRIES / problem.n_columns)
+    p_out = np.maximum(1 - guesses.min(axis=0)[singles], LEAST_PROBABILITY_OUT)
+    size = p_in.sum() + 1 + (problem.groups.is_spike & ~uncollapsed).sum()
+    # Where flips are cheap, unlikely ones are tried too: they are the way into other modes.
+    spare = SPARE_MULTIPLICATIONS / (problem.n_rows * (size + FLIP_OVERHEAD))
+    attention = np.maximum(ATTENTION_GAIN * p_in * p_out, spare / size * SPARE_ATTENTION)
+    attention = np.clip(attention, LEAST_ATTENTION, 1.0)
+    long_shot = spare / problem.n_columns
+    long_shot = min(long_shot, max(LONG_SHOT_SHARE * long_shot, LONG_SHOT_RATE))
+
+    rates, alone = np.zeros((4, len(singles))), uncollapsed[singles]
+    entering = attention * np.minimum(OVERSHOOT * p_in / p_out, 1)
+    rates[BOTH_OUT] = np.clip(long_shot, entering, attention)
+    rates[BOTH_IN] = attention * np.minimum(OVERSHOOT * p_out / p_in, 1)
+    rates[BOTH_IN, alone] = np.maximum(attention, np.sqrt(p_in))[alone]
+    return rates, size, spare
+
+
+def _expected_proposals(inclusion: Floats, rates: Floats) -> float:
+    """In one iteration, given the probabilities of each pair's first and second group."""
+    first, second = (np.array([1 - each, each]) for each in inclusion)
+    return np.einsum("am,bm,abm->", first, second, rates.reshape(2, 2, -1))

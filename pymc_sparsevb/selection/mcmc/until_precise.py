@@ -1,50 +1,64 @@
-"""Exact MCMC that goes on until it is precise, so an easy problem is quick and a hard one right.
+"""The stopping rule of `fit_mfvb`: go on until the estimates are precise.
 
-The chains start in the posterior's best modes. A short warm-up replaces the likelihood by
-moment-matched Gaussian sites, which propose the moves of moves.py; the exact likelihood accepts
-them. The walk stops once its Monte Carlo errors are small, its chains agree, and every mode that
-matters has been visited often enough to be weighed.
+So an easy problem is quick, and a hard one right. The chains start in the posterior's best modes
+and share one tuning. They stop once their Monte Carlo errors are small, they agree with each other,
+and every mode that matters has been visited often enough to be weighed.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from pymc_sparsevb.runtime.interrupts import stop_flag
+from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.runtime.progress import Report
 from pymc_sparsevb.runtime.workers import Mapper
-from pymc_sparsevb.selection.mcmc import estimates
-from pymc_sparsevb.selection.mcmc.adaptation import Team
-from pymc_sparsevb.selection.mcmc.chain import Stretch
-from pymc_sparsevb.selection.mcmc.convergence import Diagnostics, WalkFit, diagnose, finish
-from pymc_sparsevb.selection.mcmc.estimates import Rounds
+from pymc_sparsevb.selection.mcmc.adaptation import with_scored_flips
+from pymc_sparsevb.selection.mcmc.convergence import Diagnostics
+from pymc_sparsevb.selection.mcmc.estimates import count_iterations, join_batches, spaced_draws
 from pymc_sparsevb.selection.mcmc.mode_proposals import distances_of, distances_to
-from pymc_sparsevb.selection.modes.search import PosteriorMode, add_modes, mode_weights
+from pymc_sparsevb.selection.mcmc.precision import column_shortfalls, hyper_shortfall
+from pymc_sparsevb.selection.mcmc.run import (
+    ChainFit,
+    Run,
+    Window,
+    adapt_to_rounds,
+    advance,
+    sample,
+    search_from,
+    start_ensemble,
+)
+from pymc_sparsevb.selection.modes.search import PosteriorMode, mode_weights
 from pymc_sparsevb.selection.problem.regression import Problem
 
-LEAST_CHAINS = 4
-WARM_UP = (6, 6, 12, 16, 24)
-ROUNDS = 8
-FIRST_ROUND_LENGTH = 64
-LONGEST_ROUND = 4096
-# With more than many rows the sites are nearly exact, and the walk may stop sooner.
+LEAST_CHAINS = 4  # fewer would leave R-hat blind to most failures
+WARM_UP = (6, 6, 12, 16, 24)  # iterations; from a mode, so few are enough to match the sites
+LEAST_ROUNDS = 8  # with four chains, enough batches for batch means
+ADAPT_EVERY = 4  # rounds
+# When the rounds have doubled in number, they are joined in pairs. A run this slow may not have
+# forgotten its start, so the oldest rounds are dropped first.
+DROPPED_ROUNDS = 2
+FIRST_ROUND_LENGTH, LONGEST_ROUND = 64, 4096  # iterations of each chain
+# With more than many rows the sites are nearly exact, and the run may be shorter by this factor.
 MANY_ROWS, LEAST_FACTOR = 10_000, 0.25
 CHECKED_DRAWS = 500  # of each chain, at the least, however few the user asks for
-# Rare visits to another mode make the errors look smaller than they are. So a rugged posterior
-# needs a walk this many times longer than its errors say.
+# Rare visits to another mode make the errors look smaller than they are. So a multimodal posterior
+# needs a run this many times longer than its errors say.
 CAUTION = 2.5
-# A mode that matters needs this many arrivals. One that has had fewer in a walk this many times
+# A mode that matters needs this many arrivals. One that has had fewer in a run this many times
 # the least length weighs less than it looked, and the errors and R-hat decide.
 ENOUGH_ARRIVALS, PATIENCE = 25, 16
-# Under heavy tails an effect's sd may never settle, so its goal lengthens a walk only this much.
+# Under heavy tails an effect's sd may never settle, so its goal lengthens a run only this much.
 SD_PATIENCE = 8
-# The chains' most unusual states are climbed at this round, and before a walk in a rugged posterior
-# stops. A new mode doubles the walk. If that is this many times too short, it begins again.
+# The search for modes climbs from the chains' most unusual draws at this round, and before a
+# multimodal run stops. A new mode doubles the run, or restarts one that is this many times too
+# short.
 SEARCH_ROUND, MOST_SEARCHES, STUCK = 14, 5, 4.0
 FAINT_MODE, FAR_MODE = 0.002, 2.5  # in weight, and in flips: nearer ones were within reach
+LARGEST_SHOWN_SHORTFALL = 1e3  # in the progress bar, which can't show infinity
 
 
-def calibrate(
+def sample_until_precise(
     problem: Problem,
     modes: list[PosteriorMode],
     chains: int,
@@ -54,119 +68,151 @@ def calibrate(
     report: Report,
     *,
     coarseness: int = 1,
-) -> WalkFit:
-    """`mapper` runs the chains. `coarseness` divides the walk's length, and so its precision."""
+) -> ChainFit:
+    """`mapper` runs the chains on threads. `coarseness` divides the length of the run."""
     starts = [modes[k % len(modes)].position for k in range(max(chains, LEAST_CHAINS))]
-    team = Team(problem, modes, starts, rng)
-    first_length = int(FIRST_ROUND_LENGTH * np.clip(MANY_ROWS / problem.n_rows, LEAST_FACTOR, 1))
-    least = ROUNDS * LEAST_CHAINS * first_length // coarseness
-    checked = max(draws, min(CHECKED_DRAWS, least // LEAST_CHAINS))
-    n_records = -(-checked // ROUNDS)
+    length = int(FIRST_ROUND_LENGTH * np.clip(MANY_ROWS / problem.n_rows, LEAST_FACTOR, 1))
+    least = LEAST_ROUNDS * LEAST_CHAINS * length // coarseness
+    n_checked = max(draws, min(CHECKED_DRAWS, least // LEAST_CHAINS))
+    rule = UntilPrecise(least, n_checked, coarseness, length, wanted=least)
+    run = Run(problem, [start_ensemble(problem, modes, starts, rng)], mapper, report)
+    return sample(run, rule, chains, draws)
 
-    def one_round(length: int, n_records: int, *, replan: bool = True) -> list[Stretch]:
-        if replan:
-            team.look()
-            team.plan()
-        with stop_flag() as stop:
-            return team.advance(length, n_records, stop, mapper)
 
-    def warm_up() -> None:
+@dataclass(frozen=True)
+class UntilPrecise:
+    """A `StoppingRule` for one ensemble. `least` and `wanted` count all chains' iterations."""
+
+    least: int
+    n_checked: int  # the draws of each chain that the diagnostics see
+    coarseness: int
+    length: int  # of the next round
+    wanted: float  # `least`, or more once the posterior has given cause
+    searches: int = 0
+    evidence: Diagnostics | None = None  # set when the goals are met
+
+    @property
+    def n_draws(self) -> int:
+        """To keep from each batch."""
+        return -(-self.n_checked // LEAST_ROUNDS)
+
+    def warm_up(self, run: Run) -> tuple[Run, Self]:
+        run = self._match_moments(run)
+        length = self.length * (1 + run.learnt.is_multimodal) // self.coarseness
+        return run, replace(self, length=max(length, self.n_draws))
+
+    def is_met(self, run: Run) -> bool:
+        return self.evidence is not None or _is_full(run)
+
+    def next_window(self, run: Run) -> Window:
+        # A posterior with one mode has little new to show, so every other round keeps its tuning.
+        replans = run.learnt.is_multimodal or len(run.rounds) % 2 == 0
+        return Window(self.length, self.n_draws, rescans=replans, replans=replans)
+
+    def review(self, run: Run) -> tuple[Run, Self]:
+        rule = replace(self, wanted=max(self.wanted, _caution(run) * self.least))
+        if rule._may_stop(run) or _is_time_to_adapt(run):
+            run, rule = rule._assess(run)
+        if rule.evidence is None and _is_full(run) and rule.length < LONGEST_ROUND:
+            kept = run.rounds[DROPPED_ROUNDS:]
+            pairs = zip(kept[::2], kept[1::2], strict=True)
+            joined = [list(map(join_batches, *pair)) for pair in pairs]
+            return replace(run, rounds=joined), replace(rule, length=2 * rule.length)
+        return run, rule
+
+    def conclude(self, run: Run) -> tuple[Diagnostics, str]:
+        if self.evidence is not None:
+            return self.evidence, ""
+        return run.diagnose(self.n_checked), "It reached its greatest length"
+
+    def _may_stop(self, run: Run) -> bool:
+        return len(run.rounds) >= LEAST_ROUNDS and count_iterations(run.rounds) >= self.wanted
+
+    def _assess(self, run: Run) -> tuple[Run, Self]:
+        """Measure the errors. Then stop, search for more modes, adapt, or just go on."""
+        rule, done, may_stop = self, count_iterations(run.rounds), self._may_stop(run)
+        shortfalls, worst, evidence = self._measure(run)
+        is_search_round = may_stop and len(run.rounds) == SEARCH_ROUND
+        is_due = run.learnt.is_multimodal if evidence else is_search_round
+        if is_due and rule.searches < MOST_SEARCHES:
+            run, has_news = _search_from_draws(run, is_stuck=worst > STUCK)
+            rule = replace(rule, searches=rule.searches + 1)
+            if has_news:
+                wanted = max(rule.wanted, min(2 * done, PATIENCE * rule.least))
+                rule, evidence = replace(rule, wanted=wanted), None
+                if worst > STUCK:
+                    return rule._match_moments(run), rule
+        if evidence:
+            run.report("Correcting", done, done)
+            return run, replace(rule, evidence=evidence)
+
+        after_next = done + len(run.rounds[-1]) * rule.length
+        expected = max(done * min(worst, LARGEST_SHOWN_SHORTFALL), rule.wanted, after_next)
+        run.report("Correcting", done, int(expected))
+        if _is_time_to_adapt(run):
+            # Early on, the shortfalls are those that would remain after the least rounds.
+            run = adapt_to_rounds(run, shortfalls * min(len(run.rounds) / LEAST_ROUNDS, 1))
+            run = rule._plan_estimates(run)
+        return run, rule
+
+    def _measure(self, run: Run) -> tuple[Floats, float, Diagnostics | None]:
+        """Each column's shortfall, the worst of any kind, and the diagnostics if all is well."""
+        relative_length = count_iterations(run.rounds) / self.least
+        of_sds = relative_length < SD_PATIENCE
+        shortfalls = column_shortfalls(run.problem, run.rounds, _caution(run), of_sds=of_sds)
+        shortfalls /= self.coarseness
+        worst = max(shortfalls.max(), hyper_shortfall(run.rounds) / self.coarseness)
+        if not (self._may_stop(run) and worst <= 1):
+            return shortfalls, worst, None
+        diagnostics = run.diagnose(self.n_checked)
+        worst = _mixing_shortfall(diagnostics, relative_length) / self.coarseness
+        return shortfalls, worst, diagnostics if worst <= 1 else None
+
+    def _match_moments(self, run: Run) -> Run:
         for done, length in enumerate(WARM_UP):
-            report("Matching moments", done, len(WARM_UP))
-            team.retune(one_round(length, 0))
-        team.start_survey(least)
+            run.report("Matching moments", done, len(WARM_UP))
+            run = adapt_to_rounds(advance(replace(run, rounds=()), Window(length)))
+        return self._plan_estimates(replace(run, rounds=()))
 
-    warm_up()
-    length = max(first_length * (1 + team.rugged) // coarseness, n_records)
-    rounds: Rounds = []
-    searches, wanted, complaint = 0, float(least), ""
-    try:
-        while True:
-            if len(rounds) == 2 * ROUNDS + 2:
-                if length >= LONGEST_ROUND:
-                    complaint = "It reached its greatest length"
-                    break
-                # A walk this slow may not have forgotten its start, so the oldest rounds go.
-                rounds = [list(map(_join, *rounds[k : k + 2])) for k in range(2, len(rounds), 2)]
-                length *= 2
-            # A smooth posterior has little new to show, so every other round keeps its moves.
-            rounds.append(one_round(length, n_records, replan=team.rugged or len(rounds) % 2 == 0))
-            done, caution = estimates.count_iterations(rounds), CAUTION if team.rugged else 1.0
-            wanted = max(wanted, caution * least)
-            may_stop, may_retune = len(rounds) >= ROUNDS and done >= wanted, len(rounds) % 4 == 2
-            if not (may_stop or may_retune):
-                continue
-            of_sds = done < SD_PATIENCE * least
-            shortfall = estimates.shortfall(problem, rounds, caution, of_sds=of_sds)
-            shortfall /= coarseness
-            worst = max(shortfall.max(), estimates.hyper_shortfall(rounds) / coarseness)
-            if may_stop and worst <= 1:
-                diagnostics = diagnose(team, rounds, checked)
-                worst = _mixing_shortfall(diagnostics, done / least) / coarseness
-            is_precise = may_stop and worst <= 1
-            is_due = team.rugged if is_precise else may_stop and len(rounds) == SEARCH_ROUND
-            if is_due and searches < MOST_SEARCHES:
-                searches += 1
-                if search_from_records(team, rounds, is_stuck=worst > STUCK):
-                    is_precise, wanted = False, max(wanted, min(2 * done, PATIENCE * least))
-                    if worst > STUCK:
-                        warm_up()
-                        rounds = []
-                        continue
-            if is_precise:
-                report("Correcting", done, done)
-                return finish([team], rounds, diagnostics, chains, draws)
-            expected = max(done * min(worst, 1e3), wanted, done + len(starts) * length)
-            report("Correcting", done, int(expected))
-            if may_retune:
-                stretches = [stretch for each in rounds for stretch in each]
-                team.retune(stretches, shortfall * min(len(rounds) / ROUNDS, 1))
-                team.start_survey(least)
-    except KeyboardInterrupt:
-        if not rounds:
-            raise
-        complaint = "It was interrupted"
-    fit = finish([team], rounds, diagnose(team, rounds, checked), chains, draws)
-    return replace(fit, complaint=complaint)
+    def _plan_estimates(self, run: Run) -> Run:
+        (ensemble,) = run.ensembles
+        learnt = with_scored_flips(run.problem, ensemble.learnt, self.least)
+        return replace(run, ensembles=[replace(ensemble, learnt=learnt)])
 
 
-def search_from_records(team: Team, rounds: Rounds, is_stuck: bool) -> bool:
-    """Climb from each chain's record that is furthest from every known mode.
+def _caution(run: Run) -> float:
+    return CAUTION if run.learnt.is_multimodal else 1.0
 
-    True if that finds a new mode that is far off and not faint, or any if the walk `is_stuck`.
-    """
-    problem, known = team.problem, team.modes
-    records = estimates.spaced_records(rounds, len(rounds[0]), CHECKED_DRAWS)
-    included = records.inclusion_matrix(len(records.scales), problem.n_columns)
-    distances = (
-        distances_to(known, included, records.scales).min(axis=1).reshape(len(rounds[0]), -1)
-    )
-    furthest = distances.argmax(axis=1) + distances.shape[1] * np.arange(len(distances))
-    found = add_modes(problem, known, [records.position(problem, draw) for draw in furthest])
-    if found is known:
-        return False
-    team.learn(found)
-    found = team.modes
-    is_far = distances_of(known, [mode.position for mode in found]).min(axis=1) > FAR_MODE
-    return is_stuck or bool((is_far & (mode_weights(found) > FAINT_MODE)).any())
+
+def _is_time_to_adapt(run: Run) -> bool:
+    """Early, and then now and again. These rounds are even, so the next window replans."""
+    return len(run.rounds) % ADAPT_EVERY == ADAPT_EVERY // 2
+
+
+def _is_full(run: Run) -> bool:
+    return len(run.rounds) == 2 * LEAST_ROUNDS + DROPPED_ROUNDS
 
 
 def _mixing_shortfall(diagnostics: Diagnostics, relative_length: float) -> float:
-    """How many times longer the walk must be, for its chains to agree and its modes be weighed."""
-    of_modes = min(
-        ENOUGH_ARRIVALS / (diagnostics.fewest_arrivals + 1e-9), PATIENCE / relative_length
-    )
-    return max(diagnostics.shortfalls.max(), of_modes, np.inf if diagnostics.missed_a_mode else 0.0)
+    """How many times longer the run must be, for its chains to agree and its modes be weighed."""
+    if diagnostics.missed_a_mode:
+        return np.inf
+    of_arrivals = ENOUGH_ARRIVALS / (diagnostics.fewest_arrivals + 1e-9)
+    return max(diagnostics.shortfalls.max(), min(of_arrivals, PATIENCE / relative_length))
 
 
-def _join(earlier: Stretch, later: Stretch) -> Stretch:
-    """Two stretches as one of twice the length, with every other record."""
-    return replace(
-        later,
-        iterations=earlier.iterations + later.iterations,
-        inclusion=(earlier.inclusion + later.inclusion) / 2,
-        effect_moments=(earlier.effect_moments + later.effect_moments) / 2,
-        hyper_moments=(earlier.hyper_moments + later.hyper_moments) / 2,
-        row_moments=(earlier.row_moments + later.row_moments) / 2,
-        records=estimates.pick_records([earlier, later], np.arange(1, 2 * later.n_records, 2)),
-    )
+def _search_from_draws(run: Run, *, is_stuck: bool) -> tuple[Run, bool]:
+    """Climb from the draw of each chain that is furthest from every known mode.
+
+    The flag says whether that found a mode that is far off and not faint, or any if `is_stuck`.
+    """
+    problem, known, chains = run.problem, run.learnt.modes.modes, len(run.rounds[0])
+    draws = spaced_draws(run.rounds, chains, CHECKED_DRAWS)
+    included = draws.inclusion_matrix(len(draws.log_scales), problem.n_columns)
+    distances = distances_to(known, included, draws.log_scales).min(axis=1).reshape(chains, -1)
+    furthest = distances.argmax(axis=1) + distances.shape[1] * np.arange(chains)
+    if (wiser := search_from(run, [draws.position(problem, draw) for draw in furthest])) is None:
+        return run, False
+    found = wiser.learnt.modes.modes
+    is_far = distances_of(known, [mode.position for mode in found]).min(axis=1) > FAR_MODE
+    return wiser, is_stuck or bool((is_far & (mode_weights(found) > FAINT_MODE)).any())

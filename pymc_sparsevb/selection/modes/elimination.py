@@ -26,7 +26,7 @@ from pymc_sparsevb.selection.linear.cholesky import inverse_root, log_determinan
 JITTER = 1e-12
 # This share of the columns whose removal gains go in one step.
 LEAVING_SHARE = 2 / 3
-# Where no removal gains, one unit in this many goes, so that a dense model takes few steps.
+# Where no removal gains, one group in this many goes, so that a dense model takes few steps.
 FORCED_SHARE = 16
 
 
@@ -38,7 +38,7 @@ class LinearModel:
     moments: Floats
     precision: Floats
     entry_log_odds: Floats  # the prior's terms for including each column
-    units: Indices  # a number for the columns that leave together, and -1 for those that stay
+    groups: Indices  # a number for the columns that leave together, and -1 for those that stay
     n_rows: int
 
     def root(self, kept: Indices) -> Floats:
@@ -61,11 +61,11 @@ def path_maxima(model: LinearModel, kept: Indices) -> Iterator[PathMaximum]:
     """The local maxima along the path from the columns `kept` down to those that must stay."""
     is_rising = True
     while True:
-        root, units = model.root(kept), model.units[kept]
+        root, groups = model.root(kept), model.groups[kept]
         whitened, log_odds = model.moments[kept] @ root, model.entry_log_odds[kept]
-        mean, free = root @ whitened, units >= 0
-        gains = _drop_gains(root, mean, log_odds, units)
-        order = np.lexsort((units, -gains))[: free.sum()]
+        mean, free = root @ whitened, groups >= 0
+        gains = _drop_gains(root, mean, log_odds, groups)
+        order = np.lexsort((groups, -gains))[: free.sum()]
         n_gaining = int((gains > 0).sum())
         if is_rising and not n_gaining:
             evidence = (whitened @ whitened + log_determinant(root)) / 2
@@ -76,31 +76,33 @@ def path_maxima(model: LinearModel, kept: Indices) -> Iterator[PathMaximum]:
         most = max(abs(model.n_rows - len(kept)) // 2, 2)
         gaining = min(math.ceil(LEAVING_SHARE * n_gaining), most)
         count = gaining or 1 + len(order) // FORCED_SHARE
-        leaving = order[np.isin(units[order], units[order[:count]])]
+        leaving = order[np.isin(groups[order], groups[order[:count]])]
         if n_gaining > 1:
-            leaving = leaving[_still_gaining(root, mean, log_odds, units, leaving)]
+            leaving = leaving[_still_gaining(root, mean, log_odds, groups, leaving)]
         kept, is_rising = np.delete(kept, leaving), n_gaining > 0
 
 
-def _drop_gains(root: Floats, mean: Floats, log_odds: Floats, units: Indices) -> Floats:
-    """For each column, the log odds of dropping its unit alone."""
+def _drop_gains(root: Floats, mean: Floats, log_odds: Floats, groups: Indices) -> Floats:
+    """For each column, the log odds of dropping its group alone."""
     variances = np.vecdot(root, root)
-    gains = np.where(units >= 0, -(mean**2 / variances + np.log(variances)) / 2 - log_odds, -np.inf)
-    sizes = np.bincount(units + 1)[units + 1] * (units >= 0)
+    gains = np.where(
+        groups >= 0, -(mean**2 / variances + np.log(variances)) / 2 - log_odds, -np.inf
+    )
+    sizes = np.bincount(groups + 1)[groups + 1] * (groups >= 0)
     for size in np.unique(sizes[sizes > 1]):
         columns = np.flatnonzero(sizes == size)
-        sets = columns[np.argsort(units[columns], kind="stable")].reshape(-1, size)
+        sets = columns[np.argsort(groups[columns], kind="stable")].reshape(-1, size)
         gains[sets] = _gains_in_turn(root[sets], mean[sets], log_odds[sets]).sum(1, keepdims=True)
     return gains
 
 
 def _still_gaining(
-    root: Floats, mean: Floats, log_odds: Floats, units: Indices, leaving: Indices
+    root: Floats, mean: Floats, log_odds: Floats, groups: Indices, leaving: Indices
 ) -> Flags:
     """Of twins, each is free to drop while the other is in. This keeps the second."""
     gains = _gains_in_turn(root[leaving], mean[leaving], log_odds[leaving])
-    return (np.bincount(units[leaving], gains)[units[leaving]] > 0) | (
-        units[leaving] == units[leaving[0]]
+    return (np.bincount(groups[leaving], gains)[groups[leaving]] > 0) | (
+        groups[leaving] == groups[leaving[0]]
     )
 
 

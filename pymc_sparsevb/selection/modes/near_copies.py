@@ -11,20 +11,23 @@ import numpy as np
 from pymc_sparsevb.arrays import Array, Indices, in_pieces
 from pymc_sparsevb.selection.linear.sweep import Scan
 
-SKETCH_ROWS = 96
+SKETCH_ROWS = 96  # a chance correlation in so many rows has an sd of 0.1
 # The correlations in those rows that make a pair worth scoring: among all pairs, and among those
 # that meet by their signs, where chance would give far too many.
 LEAST_CORRELATION, LEAST_FOR_NEIGHBOURS = 0.5, 0.9
-MOST_CORRELATIONS = 20_000_000
-PAIRS_AT_ONCE, PROBES_AT_ONCE, PARTNERS = 10_000, 128, 3
+MOST_CORRELATIONS = 20_000_000  # a fraction of a second; further columns meet only by their signs
+PAIRS_AT_ONCE, PROBES_AT_ONCE = 10_000, 128  # these keep temporary arrays small
+PARTNERS = 3  # of each column
 # A pair is reported if its log odds are above the least, and beat those of either column alone.
 LEAST_LOG_ODDS, LEAST_SYNERGY, MOST_PAIRS = -8.0, 2.0, 16
 
 
 def near_copies(here: Scan) -> Indices:
-    """The columns of the likeliest such pairs. Each may be the lead of a larger unit."""
+    """The columns of the likeliest such pairs. Each may be the first of a wide group."""
     problem = here.problem
-    outside = np.flatnonzero((here.pivots > 0) & problem.selectable & ~problem.is_spike)
+    outside = np.flatnonzero(
+        (here.pivots > 0) & problem.groups.selectable & ~problem.groups.is_spike
+    )
     outside = outside[np.argsort(-here.flip_log_odds[outside])]
     sketch = _sketch(here)[outside]
     n_probes = min(len(outside), MOST_CORRELATIONS // len(outside))

@@ -16,8 +16,9 @@ import numpy as np
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.families.family import Family
 from pymc_sparsevb.selection.linear.cholesky import log_determinant
+from pymc_sparsevb.selection.linear.sites import Sites, make_sites
 from pymc_sparsevb.selection.linear.subset_search import Subset
-from pymc_sparsevb.selection.linear.sweep import Sites, fit_submodel, make_sites
+from pymc_sparsevb.selection.linear.sweep import fit_submodel
 from pymc_sparsevb.selection.problem.regression import Problem
 
 # A log-likelihood is close to a parabola over a predictor with the first posterior variance, and
@@ -25,12 +26,14 @@ from pymc_sparsevb.selection.problem.regression import Problem
 SMOOTH_VARIANCE, WALL_VARIANCE = 0.25, 4.0
 HALF_A_DIMENSION = 0.5  # in leverage
 FEW_ROWS, FEW_SHARE = 15, 0.2  # so few are outliers, which hardly change the evidence
-REACH = 4.0  # in sds
+REACH = 4.0  # in sds of a predictor, within which it can meet a wall
 # All the sites move at once, so they must move only part of the way.
 MOST_STEPS, DAMPING, TOLERANCE = 60, 0.4, 0.01
-SCORES = np.linspace(-6, 6, 21)[:, None]  # quadrature nodes under a Normal
+NORMAL_NODES = np.linspace(-6, 6, 21)[:, None]  # quadrature nodes under a Normal
 WALL_STEPS = np.linspace(0, 1, 20)[:, None]  # and on each side of zero, on a log scale
-NEAREST_NODE = 0.3
+NEAREST_NODE = 0.3  # to zero; a logit or a probit bends over a range of about 1
+LEAST_CAVITY_SHARE = 1e-9  # of a row's precision, where its own site supplies nearly all of it
+CAVITY_STRETCH = 1.1  # keeps the cavity's nodes off the posterior's where the two are alike
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Propagated:
     log_evidence: float  # without the likelihood's constants
 
 
-def has_walls(problem: Problem, subset: Subset) -> bool:
+def is_separated(problem: Problem, subset: Subset) -> bool:
     """Whether some effect is held in place only by rows whose predictor it spreads widely.
 
     Where many small effects spread it together, as in a dense posterior, Laplace's method will do.
@@ -105,22 +108,22 @@ def _match_moments(
     The term is what the log-likelihood at the mean would be, if it were a parabola with the same
     integral under the cavity.
     """
-    cavity_variance = variance / np.maximum(1 - weights * variance, 1e-9)
+    cavity_variance = variance / np.maximum(1 - weights * variance, LEAST_CAVITY_SHARE)
     cavity_mean = mean - cavity_variance * (shifts - weights * mean)
     nodes = _nodes(mean, variance, cavity_mean, cavity_variance)
     widths = np.gradient(nodes, axis=0) + 1e-300
     log_cavity = np.log(widths) - (nodes - cavity_mean) ** 2 / (2 * cavity_variance)
     values, slopes, _ = likelihood.derivatives(nodes)
     log_integral = np.logaddexp.reduce(log_cavity + values)
-    chances = np.exp(log_cavity + values - log_integral)
+    probabilities = np.exp(log_cavity + values - log_integral)
     term = log_integral - np.logaddexp.reduce(log_cavity) + np.log(cavity_variance / variance) / 2
     term += (mean - cavity_mean) ** 2 / (2 * cavity_variance)
 
     # By Stein's identity, the matched site is the regression of the slope on the predictor.
-    centre = (chances * nodes).sum(axis=0)
-    spread = (chances * (nodes - centre) ** 2).sum(axis=0) + 1e-300
-    weight = np.maximum(-(chances * slopes * (nodes - centre)).sum(axis=0) / spread, 0.0)
-    return np.array([term, (chances * slopes).sum(axis=0), weight, centre])
+    centre = (probabilities * nodes).sum(axis=0)
+    spread = (probabilities * (nodes - centre) ** 2).sum(axis=0) + 1e-300
+    weight = np.maximum(-(probabilities * slopes * (nodes - centre)).sum(axis=0) / spread, 0.0)
+    return np.array([term, (probabilities * slopes).sum(axis=0), weight, centre])
 
 
 def _row_variances(columns: Floats, root: Floats) -> Floats:
@@ -129,10 +132,10 @@ def _row_variances(columns: Floats, root: Floats) -> Floats:
 
 def _nodes(mean: Floats, variance: Floats, cavity_mean: Floats, cavity_variance: Floats) -> Floats:
     """In order down each column. They resolve the posterior, the cavity and a wall at zero."""
-    reach = np.abs(mean) + SCORES.max() * np.sqrt(variance) + 1
+    reach = np.abs(mean) + NORMAL_NODES.max() * np.sqrt(variance) + 1
     wall = NEAREST_NODE * (reach / NEAREST_NODE) ** WALL_STEPS
     normals = [
-        mean + SCORES * np.sqrt(variance),
-        cavity_mean + 1.1 * SCORES * np.sqrt(cavity_variance),
+        mean + NORMAL_NODES * np.sqrt(variance),
+        cavity_mean + CAVITY_STRETCH * NORMAL_NODES * np.sqrt(cavity_variance),
     ]
     return np.sort(np.vstack([*normals, wall, -wall]), axis=0)

@@ -1,6 +1,6 @@
 """Give identical columns identical estimates.
 
-Columns that are the same up to their sign, with the same prior and in identical units, can trade
+Columns that are the same up to their sign, with the same prior and in identical groups, can trade
 places without changing the posterior. So each has the average of their moments, and averaging
 their estimates only removes Monte Carlo error.
 """
@@ -9,13 +9,13 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.columns import inner_products
-from pymc_sparsevb.selection.problem.posterior import Marginals
+from pymc_sparsevb.selection.problem.posterior import Marginals, StandardErrors
 from pymc_sparsevb.selection.problem.regression import Problem
 
 
 def average_copies(
-    problem: Problem, marginals: Marginals, errors: Floats
-) -> tuple[Marginals, Floats]:
+    problem: Problem, marginals: Marginals, errors: StandardErrors
+) -> tuple[Marginals, StandardErrors]:
     labels, signs = _label_copies(problem)
     if (copied := np.bincount(labels)[labels] > 1).sum() == 0:
         return marginals, errors
@@ -24,12 +24,12 @@ def average_copies(
         means = np.bincount(labels, weights * values) / np.bincount(labels, weights)
         return np.where(copied, means[labels], values)
 
-    evenly, by_chance = np.ones(len(labels)), marginals.inclusion + 1e-100
+    evenly, by_probability = np.ones(len(labels)), marginals.inclusion + 1e-100
     own_mean = signs * marginals.mean_if_included
-    mean = average(own_mean, by_chance)
-    variance = average(marginals.variance_if_included + (own_mean - mean) ** 2, by_chance)
+    mean = average(own_mean, by_probability)
+    variance = average(marginals.variance_if_included + (own_mean - mean) ** 2, by_probability)
     averaged = Marginals(average(marginals.inclusion, evenly), signs * mean, variance)
-    return averaged, np.array([average(row, evenly) for row in errors])
+    return averaged, StandardErrors(*(average(row, evenly) for row in errors))
 
 
 def _label_copies(problem: Problem) -> tuple[Indices, Floats]:
@@ -47,14 +47,14 @@ def _label_copies(problem: Problem) -> tuple[Indices, Floats]:
         *np.ldexp(mantissas.astype(np.float32).astype(float), exponents),
         problem.slab_mean * signs,
         problem.slab_variance,
-        problem.prior_inclusion,
-        problem.pooled[problem.lead_of],
-        problem.is_spike,
-        problem.scale_classes[1],
+        problem.model_prior.inclusion,
+        problem.model_prior.is_shared[problem.groups.of_column],
+        problem.groups.is_spike,
+        problem.scale_classes.of_column,
     ]
     labels = _number_alike(traits)
-    of_unit = np.bincount(problem.lead_of, rng.integers(2**31, size=len(labels))[labels])
-    return _number_alike([labels, of_unit[problem.lead_of]]), signs
+    of_group = np.bincount(problem.groups.of_column, rng.integers(2**31, size=len(labels))[labels])
+    return _number_alike([labels, of_group[problem.groups.of_column]]), signs
 
 
 def _number_alike(traits: list) -> Indices:

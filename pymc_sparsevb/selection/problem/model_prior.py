@@ -1,52 +1,106 @@
-"""x"""
+"""The prior on models: which columns are included, before any data are seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import betainc, betaincc, betainccinv, betaincinv, betaln
+from scipy.sparse import csr_array
+from scipy.special import expit, logit
 
-from pymc_sparsevb.arrays import Array, Flags, Floats
+from pymc_sparsevb.arrays import NO_INDICES, Flags, Floats, Indices
+from pymc_sparsevb.selection.problem.beta_binomial import BetaBinomial
+from pymc_sparsevb.selection.problem.dependence import Dependence
+from pymc_sparsevb.selection.problem.groups import Groups
+
+# A shared probability's log odds stay within this, so that no column is shut in or out for good.
+LARGEST_LOG_ODDS = 30.0
 
 
 @dataclass(frozen=True)
-class BetaBinomial:
-    """`size` indicators, of the columns `members`, share a Beta(a, b) probability within bounds."""
+class ModelPrior:
+    """gamma_j ~ Bernoulli(inclusion_j), independently but for those that share a probability.
 
-    members: Flags
-    size: int
-    a: float
-    b: float
-    lower: float
-    upper: float
+    For those, `inclusion` is only a reference value, and `dependence` makes up the difference.
+    """
+
+    groups: Groups
+    inclusion: Floats
+    shared: BetaBinomial | None = None
+    # Added to the log odds of a column that stands in for many, as in a screened fit.
+    extra_log_odds: Floats | float = 0.0
+
+    @classmethod
+    def of(
+        cls,
+        inclusion: Floats,
+        indicators: Indices = NO_INDICES,
+        spiked: Indices = NO_INDICES,
+        shared: BetaBinomial | None = None,
+    ) -> "ModelPrior":
+        return cls(Groups(indicators, spiked, (inclusion > 0) & (inclusion < 1)), inclusion, shared)
+
+    def restrict(self, chosen: Indices) -> "ModelPrior":
+        """With the other columns held out of the model. Each chosen one becomes a group."""
+        shared = self.shared and replace(self.shared, columns=self.shared.columns[chosen])
+        return ModelPrior.of(self.inclusion[chosen], shared=shared)
 
     @cached_property
-    def log_prior(self) -> Floats:
-        """Of one model in which k of them are 1, for each k."""
-        included = np.arange(self.size + 1)
-        a, b = self.a + included, self.b + self.size - included
-        within = beta_mass(a, b, self.lower, self.upper)
-        whole = beta_mass(self.a, self.b, self.lower, self.upper)
-        return betaln(a, b) - betaln(self.a, self.b) + np.log(within / whole)
+    def log_odds(self) -> Floats:
+        """logit(inclusion), which is infinite for a column that is always or never included."""
+        return logit(self.inclusion)
 
+    @cached_property
+    def entry_log_odds(self) -> Floats:
+        """Each column's part of the log odds of adding its group. The first column has them all."""
+        carries = self.groups.is_first | ~self.groups.selectable
+        return np.where(carries, self.log_odds + self.extra_log_odds, 0.0)
 
-def beta_mass(
-    a: Array | float, b: Array | float, lower: Floats | float, upper: Floats | float
-) -> Floats:
-    """The probability of an interval under Beta(a, b), from whichever tail keeps the precision."""
-    from_below = betainc(a, b, upper) - betainc(a, b, lower)
-    from_above = betaincc(a, b, lower) - betaincc(a, b, upper)
-    return np.maximum(np.maximum(from_below, from_above), 1e-300)
+    @cached_property
+    def is_shared(self) -> Flags:
+        """The first columns of the groups that share their inclusion probability."""
+        return self.groups.is_first & (False if self.shared is None else self.shared.columns)
 
+    @cached_property
+    def dependence(self) -> Dependence:
+        if self.shared is None:
+            return Dependence(self.is_shared, np.zeros(1))
+        reference, counts = self.log_odds[self.is_shared.argmax()], np.arange(self.shared.size + 1)
+        return Dependence(self.is_shared, self.shared.log_prior - counts * reference)
 
-def draw_rates(parameters: Floats, ones: Array, zeros: Array, rng: np.random.Generator) -> Floats:
-    """Inclusion probabilities, given how many of each one's indicators are 1 and 0."""
-    a, b, lower, upper = parameters
-    a, b = a + ones, b + zeros
-    if not (lower > 0).any() and not (upper < 1).any():
-        return rng.beta(a, b)
-    # By inversion, in whichever tail keeps the precision.
-    share = rng.random(a.shape)
-    below = betaincinv(a, b, (1 - share) * betainc(a, b, lower) + share * betainc(a, b, upper))
-    above = betainccinv(a, b, (1 - share) * betaincc(a, b, lower) + share * betaincc(a, b, upper))
-    return np.clip(np.where(betainc(a, b, lower) < 0.5, below, above), lower, upper)
+    def log_prior(self, models: csr_array) -> Floats:
+        """The log probability of each model, given as a row of zeros and ones over the columns."""
+        can_flip, counts = self.groups.can_flip, (models @ self.is_shared).astype(np.intp)
+        of_empty = np.log1p(-self.inclusion[can_flip & ~self.is_shared]).sum()
+        own = models @ np.where(can_flip, self.log_odds, 0.0)
+        return of_empty + own + self.dependence.log_prior[counts]
+
+    def independent_term(self, members: Indices) -> float:
+        """The log probability of the model with these columns, were the indicators independent."""
+        probabilities = 1 - self.inclusion
+        probabilities[members] = (self.inclusion * np.exp(self.extra_log_odds))[members]
+        return np.log(probabilities[self.groups.is_first]).sum()
+
+    def coupling_term(self, members: Indices) -> float:
+        """What the dependence adds to `independent_term`, up to a constant."""
+        return self.dependence.log_prior[self.is_shared[members].sum()]
+
+    def log_prior_of_excluding(self, left_out: Flags) -> float:
+        """What the prior of `restrict` lacks. A shared probability's counts every indicator."""
+        own = self.inclusion * (True if self.shared is None else ~self.shared.columns)
+        return float(np.log1p(-own[left_out]).sum())
+
+    def given_shared(self, log_odds: Floats | float) -> "ModelPrior":
+        """With the shared probability's log odds as the reference, for methods that plug it in."""
+        if self.shared is None:
+            return self
+        log_odds = np.clip(log_odds, -LARGEST_LOG_ODDS, LARGEST_LOG_ODDS)
+        plugged_in = expit(np.where(self.groups.is_spike, -1, 1) * log_odds)
+        return replace(self, inclusion=np.where(self.shared.columns, plugged_in, self.inclusion))
+
+    def given_others(self, included: Flags) -> "ModelPrior":
+        """With each indicator's probability conditional on the others' values in this model."""
+        if self.shared is None:
+            return self
+        others = (included & self.is_shared).sum() - included[self.groups.of_column]
+        others = np.clip(others, 0, self.shared.size - 1)
+        return self.given_shared(np.diff(self.shared.log_prior)[others])

@@ -1,6 +1,7 @@
 """What the methods return: a point of the posterior, its marginals, and draws from it."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -15,29 +16,35 @@ class Position:
 
     included: Flags
     effects: Floats
-    coordinates: Floats  # of the scales
+    log_scales: Floats
 
     @classmethod
     def of(
-        cls, problem: Problem, members: Indices, values: Floats, coordinates: Floats
+        cls, problem: Problem, members: Indices, values: Floats, log_scales: Floats
     ) -> "Position":
-        position = cls(np.zeros(problem.n_columns, bool), np.zeros(problem.n_columns), coordinates)
+        position = cls(np.zeros(problem.n_columns, bool), np.zeros(problem.n_columns), log_scales)
         position.included[members], position.effects[members] = True, values
         return position
 
     @classmethod
-    def empty(cls, problem: Problem, coordinates: Floats) -> "Position":
+    def empty(cls, problem: Problem, log_scales: Floats) -> "Position":
         """The smallest model, with its effects at their prior means."""
-        members = problem.switch_on(problem.prior_inclusion == 1)
-        return cls.of(problem, members, problem.slab_mean[members], coordinates)
+        members = problem.groups.switch_on(problem.model_prior.inclusion == 1)
+        return cls.of(problem, members, problem.slab_mean[members], log_scales)
 
     def restrict(self, chosen: Indices) -> "Position":
-        return Position(self.included[chosen], self.effects[chosen], self.coordinates)
+        return Position(self.included[chosen], self.effects[chosen], self.log_scales)
 
     def widen(self, problem: Problem, chosen: Indices) -> "Position":
         """The reverse of `restrict`."""
         members = self.included
-        return Position.of(problem, chosen[members], self.effects[members], self.coordinates)
+        return Position.of(problem, chosen[members], self.effects[members], self.log_scales)
+
+    def split(self, problem: Problem, uncollapsed: Flags) -> tuple[Indices, Floats]:
+        """The included columns that are collapsed, and the rest of the predictor."""
+        given = np.flatnonzero(self.included & uncollapsed)
+        base = problem.offset + self.effects[given] @ problem.columns[given]
+        return np.flatnonzero(self.included & ~uncollapsed), base
 
     def predictor(self, problem: Problem) -> Floats:
         return problem.offset + self.effects[self.included] @ problem.columns[self.included]
@@ -52,6 +59,22 @@ class Marginals:
     variance_if_included: Floats
 
 
+class EffectMoments(NamedTuple):
+    """For each column, the expectations of its indicator, its effect and its squared effect."""
+
+    inclusion: Floats
+    first: Floats
+    second: Floats
+
+
+class StandardErrors(NamedTuple):
+    """Each column's Monte Carlo errors. Those of its mean and its sd are in units of that sd."""
+
+    inclusion: Floats
+    mean: Floats
+    sd: Floats
+
+
 @dataclass(frozen=True)
 class Draws:
     """Draws of the effects, stored sparsely: one entry for each included column of each draw."""
@@ -59,9 +82,7 @@ class Draws:
     draw: Indices
     column: Indices
     effect: Floats
-    scales: Floats = field(
-        default_factory=lambda: np.empty(0)
-    )  # a row of coordinates for each draw
+    log_scales: Floats = field(default_factory=lambda: np.empty(0))  # a row for each draw
     log_densities: Floats = field(default_factory=lambda: np.empty(0))  # of a Markov chain's draws
 
     def as_matrix(self, n_draws: int, n_columns: int) -> csr_array:
@@ -72,9 +93,9 @@ class Draws:
 
     def position(self, problem: Problem, draw: int) -> Position:
         own = self.draw == draw
-        return Position.of(problem, self.column[own], self.effect[own], self.scales[draw])
+        return Position.of(problem, self.column[own], self.effect[own], self.log_scales[draw])
 
     def fold_spikes(self, problem: Problem) -> "Draws":
         """With each spike's effect in its slab's column."""
-        slabs = np.append(np.flatnonzero(~problem.is_spike), problem.spiked)
+        slabs = np.append(np.flatnonzero(~problem.groups.is_spike), problem.groups.spiked)
         return replace(self, column=slabs[self.column])

@@ -6,20 +6,24 @@ from scipy.linalg import lstsq
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.families.separation import separating_direction
 from pymc_sparsevb.selection.problem.regression import Problem
-from pymc_sparsevb.selection.problem.scales import Scale
+from pymc_sparsevb.selection.problem.scales import FLAT_TAIL, Scale
+
+DEPENDENT = 1e-12  # a singular value of columns of length 1
+# A fit is exact if it leaves less than this share of the response's spread, or of its size.
+EXACT_FIT, ROUNDING = 1e-7, 1e-14
 
 
 def check_proper(problem: Problem, labels: list) -> None:
-    """`labels` names the columns."""
-    flat = np.isinf(problem.slab_variance) & (problem.prior_inclusion > 0)
+    """Raise `UnsupportedModelError` if the posterior is improper. `labels` names the columns."""
+    flat = np.isinf(problem.slab_variance) & (problem.model_prior.inclusion > 0)
     names = quoted(labels[j] for j in np.flatnonzero(flat[: len(labels)]))
-    if (flat & problem.selectable).any():
+    if (flat & problem.groups.selectable).any():
         raise UnsupportedModelError(
             f"Of {names}, some have both an indicator and a flat prior, which makes the posterior "
             'improper. Give them a pm.Normal prior, or use fit_bas(evidence="bic").'
         )
     columns = problem.columns[flat] / np.sqrt(problem.squared_norms[flat, None] + 1e-300)
-    if flat.any() and np.linalg.matrix_rank(columns, 1e-12) < len(columns):
+    if flat.any() and np.linalg.matrix_rank(columns, DEPENDENT) < len(columns):
         raise UnsupportedModelError(
             f"The flat terms {names} are linearly dependent, so the posterior is improper. Drop a "
             "redundant one, or give them pm.Normal priors."
@@ -43,13 +47,13 @@ def check_proper(problem: Problem, labels: list) -> None:
 def _check_noise(problem: Problem, scale: Scale, n_flat: int) -> None:
     towards_zero, towards_infinity = scale.tail_slopes[:: 1 if scale.noise_power > 0 else -1]
     advice = f"Give {scale.name!r} a proper prior, such as pm.HalfNormal or pm.InverseGamma."
-    if towards_infinity + (problem.n_rows - n_flat) * abs(scale.noise_power) <= 1e-7:
+    if towards_infinity + (problem.n_rows - n_flat) * abs(scale.noise_power) <= FLAT_TAIL:
         raise UnsupportedModelError(f"The rows are too few for a proper posterior. {advice}")
     # An effect whose prior shrinks with the noise can't fit the data as the noise vanishes.
     free = np.flatnonzero(
-        (scale.slab_powers * scale.noise_power <= 0) & (problem.prior_inclusion > 0)
+        (scale.slab_powers * scale.noise_power <= 0) & (problem.model_prior.inclusion > 0)
     )
-    if towards_zero > 1e-7:
+    if towards_zero > FLAT_TAIL:
         return
     target = problem.likelihood.y - problem.offset
     design = (problem.columns[free] / np.sqrt(problem.squared_norms[free, None] + 1e-300)).T
@@ -59,7 +63,7 @@ def _check_noise(problem: Problem, scale: Scale, n_flat: int) -> None:
         target - design @ lstsq(design, target, lapack_driver="gelsy")[0] if len(free) else target
     )
     if np.linalg.norm(left) <= max(
-        1e-7 * np.linalg.norm(target - target.mean()), 1e-14 * np.linalg.norm(target)
+        EXACT_FIT * np.linalg.norm(target - target.mean()), ROUNDING * np.linalg.norm(target)
     ):
         raise UnsupportedModelError(
             "The columns can fit the response exactly, as any can whose rank is the number of "

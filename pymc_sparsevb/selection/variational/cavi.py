@@ -31,7 +31,11 @@ from pymc_sparsevb.selection.variational.covariance import (
 )
 from pymc_sparsevb.selection.variational.state import ActiveSet, Approximation, Optimum
 
-MAX_SWEEPS = 10_000
+MAX_SWEEPS = 10_000  # after which the fit says that it didn't converge
+# The published iteration drops a column from the active set below this w, and stops at this
+# relative change.
+LEAST_ACTIVE, SETTLED = 1e-10, 1e-4
+ALWAYS_ACTIVE = 0.01  # a w at which a column stays, however little it moves the predictor
 
 
 @dataclass(frozen=True)
@@ -72,15 +76,15 @@ def published_sweeps(
 ) -> Iterator[tuple[Approximation, bool]]:
     """The published iteration, with its start, order, active set and stopping rule.
 
-    Columns with w * reach below `negligible` leave the active set too, which moves the other
+    Columns with w * prior_signal below `negligible` leave the active set too, which moves the other
     columns' results by about its square.
     """
-    inclusion, mean = problem.prior_inclusion, problem.slab_mean
+    inclusion, mean = problem.model_prior.inclusion, problem.slab_mean
     latent = expected_latent(problem, inclusion * mean)[1]
     active = None
     for _ in range(MAX_SWEEPS):
-        matters = (inclusion > 1e-10) & (inclusion * problem.reach >= negligible)
-        active = activate(problem, np.flatnonzero(matters | (inclusion > 0.01)), active)
+        matters = (inclusion > LEAST_ACTIVE) & (inclusion * problem.prior_signal >= negligible)
+        active = activate(problem, np.flatnonzero(matters | (inclusion > ALWAYS_ACTIVE)), active)
         current = sweep(problem, active, inclusion, latent, diagonal=diagonal)
         converged = settled(mean, current.mean) and settled(inclusion, current.inclusion)
         inclusion, mean, latent = current.inclusion, current.mean, current.latent
@@ -89,10 +93,10 @@ def published_sweeps(
             return
 
 
-def settled(old: Floats, new: Floats, tolerance: float = 1e-4) -> bool:
+def settled(old: Floats, new: Floats) -> bool:
     """Whether the relative Euclidean change is small. Two zero vectors have settled."""
     change = new - old
-    return bool(change @ change <= tolerance**2 * (old @ old))
+    return bool(change @ change <= SETTLED**2 * (old @ old))
 
 
 def activate(problem: Problem, indices: Indices, previous: ActiveSet | None) -> ActiveSet:
@@ -126,7 +130,7 @@ def sweep(
 ) -> Approximation:
     """Steps 1 to 3. With `diagonal`, step 2 leaves out Sigma_jl for l != j.
 
-    Step 2 takes the columns to be independent, so it leaves those of a larger unit at 0 or 1.
+    Step 2 takes the columns to be independent, so it leaves those of a larger group at 0 or 1.
     """
     indices, weights = active.indices, inclusion[active.indices]
     precision = diagonal_precision(problem, indices, inclusion)
@@ -140,15 +144,17 @@ def sweep(
     mean[indices] = 0.0
     shifted = np.flatnonzero(mean)  # inactive columns whose prior mean moves the predictor
     residual = latent - (inclusion * mean)[shifted] @ problem.columns[shifted]
-    pull = problem.slab_mean[indices] / variance[indices]
-    mean[indices] = covariance.multiply(weights * (active.columns @ residual) + pull)
+    prior_shift = problem.slab_mean[indices] / variance[indices]
+    mean[indices] = covariance.multiply(weights * (active.columns @ residual) + prior_shift)
     variance[indices] = covariance.variances
     residual -= (weights * mean[indices]) @ active.columns
 
     norms = problem.squared_norms
-    log_odds = problem.prior_log_odds - (variance + mean**2) * norms / 2
-    if problem.units:
-        log_odds = np.where(problem.singles, log_odds, np.where(inclusion > 0.5, np.inf, -np.inf))
+    log_odds = problem.model_prior.log_odds - (variance + mean**2) * norms / 2
+    if problem.groups.wide:
+        log_odds = np.where(
+            problem.groups.is_single, log_odds, np.where(inclusion > 0.5, np.inf, -np.inf)
+        )
     updated = np.where(mean == 0, expit(log_odds), inclusion)
     updated[indices] = weights
     no_coupling = np.empty((0, 0))

@@ -13,7 +13,7 @@ from scipy.linalg import blas
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.selection.linear.cholesky import inverse_root, log_determinant, woodbury
 
-BLOCK = 128
+BLOCK = 128  # columns whose coupling is formed at once, within the cache
 
 
 @dataclass(frozen=True)

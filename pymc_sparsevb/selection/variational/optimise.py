@@ -15,6 +15,7 @@ from pymc_sparsevb.selection.linear.subset_search import search_subsets
 from pymc_sparsevb.selection.problem.posterior import Position
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.variational.cavi import (
+    LEAST_ACTIVE,
     MAX_SWEEPS,
     activate,
     diagonal_precision,
@@ -29,31 +30,41 @@ from pymc_sparsevb.selection.variational.state import ActiveSet, Optimum
 # The published start is dense, so it is tried only where a sweep takes few multiplications:
 # a few more are allowed where the search's own optimum is nearly as dense.
 CHEAP_SWEEP, AFFORDABLE_SWEEP = 2e7, 2e8
-PUBLISHED_SWEEPS = 15
-MOST_TURNS, TURN_TOLERANCE = 200, 0.02
+PUBLISHED_SWEEPS = 15  # enough for it to choose its columns
+MOST_TURNS, TURN_TOLERANCE = 200, 0.02  # of the hyperparameters; the second is a gain in the bound
+DENSE_START_FACTOR = 4  # it may cost this many times a sweep at the search's optimum
+NEGLIGIBLE_SIGNAL = 1e-4  # in w * prior_signal; see `_ascend`
+BOUND_TOLERANCE = 1e-6  # a sweep that gains less has converged
+NEWTON_STEPS, NEWTON_TOLERANCE = 2, 1e-9  # before each sweep, which starts near the mode already
+ROUNDING = 1e-8  # in a bound
 
 
 def mean_field_steps(problem: Problem, first: Position, report: Report) -> Iterator[Optimum]:
     """Yields the best optimum yet, on the way up from the model and the scales of `first`."""
-    start, coordinates = first.included, first.coordinates
+    start, log_scales = first.included, first.log_scales
     likelihood = problem.likelihood
-    if problem.scales or problem.pool or problem.units or not isinstance(likelihood, Probit):
-        return _in_turns(problem, start, coordinates, report)
+    if (
+        problem.scales
+        or problem.model_prior.shared
+        or problem.groups.wide
+        or not isinstance(likelihood, Probit)
+    ):
+        return _in_turns(problem, start, log_scales, report)
     return _with_fixed_priors(standardise(problem, problem.offset), start, report)
 
 
 def _in_turns(
-    problem: Problem, start: Flags, coordinates: Floats, report: Report
+    problem: Problem, start: Flags, log_scales: Floats, report: Report
 ) -> Iterator[Optimum]:
     """Alternate between the effects, and the hyperparameters with the augmentation."""
-    factors, bounds, best = first_factors(problem, coordinates), np.empty(0), None
+    factors, bounds, best = first_factors(problem, log_scales), np.empty(0), None
     predictor = fit_members(
-        problem.at(coordinates), np.flatnonzero(problem.prior_inclusion == 1)
+        problem.at(log_scales), np.flatnonzero(problem.model_prior.inclusion == 1)
     ).predictor
     # One sweep a turn will do until the hyperparameters settle: early ones would crawl.
     sweeps: int | None = 1
     for _ in range(MOST_TURNS):
-        now = problem.at(factors.coordinates, factors.log_odds)
+        now = problem.at(factors.log_scales, problem.model_prior.given_shared(factors.log_odds))
         steps = _search_and_ascend(standardise(now, predictor), start, report)
         (inner,) = deque(islice(steps, sweeps), maxlen=1)
         q = inner.approximation
@@ -77,11 +88,15 @@ def _with_fixed_priors(problem: Problem, start: Flags, report: Report) -> Iterat
     for best in _search_and_ascend(problem, start, report):
         yield best
     spent = _sweep_cost(problem, len(best.approximation.active.indices))
-    if _sweep_cost(problem, problem.n_columns) > np.clip(4 * spent, CHEAP_SWEEP, AFFORDABLE_SWEEP):
+    if _sweep_cost(problem, problem.n_columns) > np.clip(
+        DENSE_START_FACTOR * spent, CHEAP_SWEEP, AFFORDABLE_SWEEP
+    ):
         return
     for rival in _from_published_start(problem, report):
         # A converged state wins a tie that only rounding separates.
-        best = max(best, rival, key=lambda optimum: optimum.bounds[-1] + 1e-8 * optimum.converged)
+        best = max(
+            best, rival, key=lambda optimum: optimum.bounds[-1] + ROUNDING * optimum.converged
+        )
         yield best
 
 
@@ -108,16 +123,18 @@ def _search_and_ascend(problem: Problem, start: Flags, report: Report) -> Iterat
 
 def _ascend(problem: Problem, inclusion: Floats, mean: Floats, bounds: Floats) -> Iterator[Optimum]:
     """Closed-form sweeps, each after Newton steps on mu in place of the slow turns of mu and z."""
-    # Leaving q(beta_j) at its prior costs the bound about (w_j * reach_j)^2 / 4.
+    # Leaving q(beta_j) at its prior costs the bound about (w_j * prior_signal_j)^2 / 4.
     # The set only grows, so that no step can lower the bound.
-    matters = inclusion > 1e-10
+    matters = inclusion > LEAST_ACTIVE
     active, converged = None, False
     while not converged and len(bounds) < MAX_SWEEPS:
-        matters |= inclusion * problem.reach > 1e-4
+        matters |= inclusion * problem.prior_signal > NEGLIGIBLE_SIGNAL
         active = activate(problem, np.flatnonzero(matters), active)
         latent = _best_latent(problem, active, inclusion, mean)
         current = sweep(problem, active, inclusion, latent)
-        converged = current.bound - bounds[-1] < 1e-6 and settled(inclusion, current.inclusion)
+        converged = current.bound - bounds[-1] < BOUND_TOLERANCE and settled(
+            inclusion, current.inclusion
+        )
         inclusion, mean = current.inclusion, current.mean
         bounds = np.append(bounds, current.bound)
         yield Optimum(current, bounds, converged)
@@ -140,7 +157,7 @@ def _best_latent(problem: Problem, active: ActiveSet, inclusion: Floats, mean: F
         centre,
         precision,
         mean[indices],
-        tolerance=1e-9,
-        max_steps=2,
+        tolerance=NEWTON_TOLERANCE,
+        max_steps=NEWTON_STEPS,
     )
     return mode.predictor - problem.offset + mode.slope

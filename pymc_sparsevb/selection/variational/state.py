@@ -58,13 +58,15 @@ class Approximation:
 
 @dataclass(frozen=True)
 class Factors:
-    coordinates: Floats  # at which each scale gives its expected precision
-    chances: Floats  # q of each scale, on its grid
+    """The mean-field factors of the hyperparameters, and the values that they plug in."""
+
+    log_scales: Floats  # at which each scale gives its expected precision
+    probabilities: Floats  # q of each scale, on its grid
     log_odds: float  # of the shared probability
     correction: float = 0.0  # to the bound at the previous plug-in values
 
     def draw(self, problem: Problem, size: int, rng: np.random.Generator) -> Floats:
-        pairs = zip(problem.scales, self.chances, strict=True)
+        pairs = zip(problem.scales, self.probabilities, strict=True)
         return (
             np.array([draw_on_grid(s.grid, q[None], rng, size) for s, q in pairs]).T
             if size
@@ -74,10 +76,10 @@ class Factors:
 
 @dataclass(frozen=True)
 class Shortlist:
-    """The columns of a large design that an optimum is for, and every column's chance by then."""
+    """The columns of a large design that an optimum is for, and every column's prospects."""
 
     chosen: Indices
-    chances: Floats
+    probabilities: Floats
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,8 @@ class Optimum:
         q, factors = self.approximation, self.factors
         members = np.flatnonzero(q.inclusion > 0.5)
         columns = members if self.shortlist is None else self.shortlist.chosen[members]
-        coordinates = np.empty(0) if factors is None else factors.coordinates
-        return Position.of(problem, columns, q.mean[members], coordinates)
+        log_scales = np.empty(0) if factors is None else factors.log_scales
+        return Position.of(problem, columns, q.mean[members], log_scales)
 
 
 def _penalty(q: Approximation) -> float:
@@ -109,9 +111,9 @@ def _penalty(q: Approximation) -> float:
     prior_variance = problem.slab_variance[indices]
     distance = (variance + (mean - problem.slab_mean) ** 2)[indices] / prior_variance
     slab = (distance - 1 + np.log(prior_variance)).sum() - covariance.log_determinant
-    prior = problem.prior_inclusion
+    prior = problem.model_prior.inclusion
     indicators = (rel_entr(inclusion, prior) + rel_entr(1 - inclusion, 1 - prior))[
-        problem.leads
+        problem.groups.is_first
     ].sum()
     return float((q.spread + slab) / 2 + indicators)
 

@@ -1,12 +1,15 @@
 """Compiled moves that switch columns in and out.
 
-- A flip adds or drops one column, or a few at once. The other members' effects shift by their
-  regression on it, which is a flip with the effects integrated out, as scored in engine.py.
+- A flip adds or drops one column, or a few at once. The other collapsed effects shift by their
+  regression on it, so its odds are those with the effects integrated out, as in linear/sweep.py.
   The columns of a group flip together, and so do a coefficient's slab and its spike.
-- Some flips ignore the sites, and draw the effects from their prior. They get across where no
+- Some flips ignore the sites, and draw the new effects from their prior. They succeed where no
   Gaussian fits a column both in and out, as when it separates the classes.
-- A loose column, whose prior is narrow beside what the data say, moves on its own at a cost
-  of O(n) rather than O(n k). Loose columns are never members: they are part of the base.
+- An uncollapsed column is one whose prior is narrow beside what the data say. It moves given the
+  other uncollapsed effects, at a cost of O(n) and not O(n k), and is part of the state's base.
+
+Throughout, `other_log_odds` is what the caller knows of a proposal's log odds: the ratio of the
+rates at which its two directions are proposed, and the prior's dependence between indicators.
 """
 
 import math
@@ -17,15 +20,19 @@ from pymc_sparsevb.arrays import Flags, Indices
 from pymc_sparsevb.compiled import helper, inlined, macro
 from pymc_sparsevb.families.tables import log_likelihood
 from pymc_sparsevb.selection.linear.updates import (
+    PREDICTOR,
+    REGRESSION,
     SPARE,
-    admit,
+    add_column,
+    copy_collapsed,
     copy_effects,
-    copy_members,
-    dismiss,
+    drop_column,
     regress,
 )
-from pymc_sparsevb.selection.mcmc.kernel.hamiltonian import members_misfit, predict
+from pymc_sparsevb.selection.mcmc.kernel.hamiltonian import log_correction, predict
 from pymc_sparsevb.selection.mcmc.kernel.state import State, Target
+
+FORGIVEN_LOG_ODDS = 1.0  # the sites may be this far off before the first test rejects a good flip
 
 
 @macro
@@ -33,37 +40,39 @@ def flip(
     target: Target,
     state: State,
     flips: Indices,
-    loose: Flags,
-    log_rates: float,
+    uncollapsed: Flags,
+    other_log_odds: float,
     from_prior: bool,
-    misfit: float,
+    correction: float,
     rng: np.random.Generator,
 ) -> float:
-    """Try to flip some columns. Returns the misfit afterwards.
+    """Propose to flip some columns, and return the log correction afterwards.
 
-    A flip from the prior has been accepted already, and its effects are in state.effects.
+    The acceptance is delayed (Christen and Fox, 2005): the sites alone reject most poor proposals
+    before the exact likelihood is paid for. A flip `from_prior` has been accepted already, and its
+    new effects are in state.effects.
     """
-    members, included = state.members, state.included
+    collapsed, included = state.collapsed, state.included
     if not _has_room(state, flips):
         for j in flips:
             state.effects[j] *= included[j]
-        return misfit
-    log_odds = log_rates + _propose(target, state, flips, loose, rng)
-    for position in range(members.size[0] if from_prior else 0):
-        members.effects[position] = state.effects[members.indices[position]]
+        return correction
+    log_odds = other_log_odds + _propose(target, state, flips, uncollapsed, rng)
+    for position in range(collapsed.size[0] if from_prior else 0):
+        collapsed.effects[position] = state.effects[collapsed.indices[position]]
 
     # The sites were matched with a group either in or out, and may be far off about the other.
     screen = _screen(log_odds) if len(flips) == 1 else 0.0
     if from_prior or screen >= 0 or rng.random() < math.exp(screen):
-        proposed = members_misfit(target, state)
-        if from_prior or rng.random() < math.exp(proposed - misfit + log_odds - screen):
+        proposed = log_correction(target, state)
+        if from_prior or rng.random() < math.exp(proposed - correction + log_odds - screen):
             for j in flips:
                 included[j] = not included[j]
-                state.effects[j] *= included[j] and loose[j]
-            copy_members(members, state.accepted)
+                state.effects[j] *= included[j] and uncollapsed[j]
+            copy_collapsed(collapsed, state.accepted)
             return proposed
-    _undo(target, state, flips, loose)
-    return misfit
+    _undo(target, state, flips, uncollapsed)
+    return correction
 
 
 @macro
@@ -71,28 +80,36 @@ def flip_log_odds(
     target: Target,
     state: State,
     flips: Indices,
-    loose: Flags,
-    misfit: float,
+    uncollapsed: Flags,
+    correction: float,
     rng: np.random.Generator,
 ) -> float:
     """The exact log odds of a proposed flip against the present state, which stays as it is."""
     if not _has_room(state, flips):
         return -np.inf
-    log_odds = _propose(target, state, flips, loose, rng) + members_misfit(target, state) - misfit
-    _undo(target, state, flips, loose)
+    log_odds = (
+        _propose(target, state, flips, uncollapsed, rng)
+        + log_correction(target, state)
+        - correction
+    )
+    _undo(target, state, flips, uncollapsed)
     return log_odds
 
 
 @macro
 def _has_room(state: State, flips: Indices) -> bool:
-    return state.members.size[0] + len(flips) + SPARE <= len(state.members.indices)
+    """Whether the arrays can take these columns. They fill up only early in the warm-up."""
+    return state.collapsed.size[0] + len(flips) + SPARE <= len(state.collapsed.indices)
 
 
 @inlined
 def _propose(
-    target: Target, state: State, flips: Indices, loose: Flags, rng: np.random.Generator
+    target: Target, state: State, flips: Indices, uncollapsed: Flags, rng: np.random.Generator
 ) -> float:
-    """Put the members and the base at the flipped state, and give its log odds under the sites."""
+    """Move the collapsed columns and the base to the flipped state, and return its log odds.
+
+    The odds are under the sites. The flags in state.included stay as they were.
+    """
     included, size = state.included, len(flips)
     # The last effect to leave hands its standard score to the first to enter, so that twins trade
     # freely. Leaving backwards and entering forwards makes the whole move its own inverse.
@@ -101,13 +118,13 @@ def _propose(
         j, leaving = flips[size - 1 - turn if turn < size else turn - size], turn < size
         if included[j] != leaving:
             continue
-        if leaving and not loose[j]:
+        if leaving and not uncollapsed[j]:
             gain, score = _leave(target, state, j)
             log_odds += gain
             continue
-        pivot, pull = regress(target, state, j)
+        pivot, own_score = regress(target, state, j)
         mean, sd = (
-            _given_the_rest(target, state, j, pivot, pull) if leaving else pull / pivot,
+            _given_the_rest(target, state, j, pivot, own_score) if leaving else own_score / pivot,
             pivot**-0.5,
         )
         log_odds += (1 - 2 * leaving) * _entry_log_odds(target, j, pivot, mean)
@@ -115,44 +132,51 @@ def _propose(
             score = (state.effects[j] - mean) / math.copysign(sd, mean)
             _shift(target, state, j, -state.effects[j])
             continue
-        if loose[j]:
+        if uncollapsed[j]:
             state.effects[j] = mean + math.copysign(sd, mean) * score
             _shift(target, state, j, state.effects[j])
         else:
-            admit(state, j, pivot, pull, score)
+            add_column(state, j, pivot, own_score, score)
         score = rng.standard_normal()
     return log_odds
 
 
 @macro
-def _undo(target: Target, state: State, flips: Indices, loose: Flags) -> None:
-    member_left = False  # an entry only borders the root, and leaves the rest of it as it was
+def _undo(target: Target, state: State, flips: Indices, uncollapsed: Flags) -> None:
+    """Take back `_propose`."""
+    collapsed_left = False  # an entry only borders the root, and leaves the rest of it as it was
     for j in flips:
-        member_left |= state.included[j] and not loose[j]
-        if loose[j]:
+        collapsed_left |= state.included[j] and not uncollapsed[j]
+        if uncollapsed[j]:
             _add_to_base(target, state, j, state.effects[j] * (2 * state.included[j] - 1))
             state.effects[j] *= state.included[j]
-    if member_left:
-        copy_members(state.accepted, state.members)
+    if collapsed_left:
+        copy_collapsed(state.accepted, state.collapsed)
     else:
-        copy_effects(state.accepted, state.members)
+        copy_effects(state.accepted, state.collapsed)
 
 
 @helper
 def passes_from_prior(
-    no_sites: Target, state: State, flips: Indices, log_rates: float, rng: np.random.Generator
+    no_sites: Target, state: State, flips: Indices, other_log_odds: float, rng: np.random.Generator
 ) -> bool:
     """Test a flip that leaves the other effects alone, and draws the new ones from their prior."""
-    members, predictor = state.members, state.row_work[0]
-    for position in range(members.size[0]):
-        state.effects[members.indices[position]] = members.effects[position]
+    collapsed, predictor = state.collapsed, state.row_work[PREDICTOR]
+    for position in range(collapsed.size[0]):
+        state.effects[collapsed.indices[position]] = collapsed.effects[position]
     predict(no_sites, state)
-    log_odds = log_rates - log_likelihood(no_sites.rows, predictor)
+    log_odds = other_log_odds - log_likelihood(no_sites.rows, predictor)
     for j in flips:
-        sign, precision, pull = 1 - 2 * state.included[j], no_sites.precision[j], no_sites.pull[j]
+        sign, precision, prior_shift = (
+            1 - 2 * state.included[j],
+            no_sites.precision[j],
+            no_sites.prior_shift[j],
+        )
         log_odds += sign * prior_log_odds(no_sites, j)
         if sign > 0:
-            state.effects[j] = pull / precision + rng.standard_normal() / math.sqrt(precision)
+            state.effects[j] = prior_shift / precision + rng.standard_normal() / math.sqrt(
+                precision
+            )
         x, step = no_sites.columns[j], sign * state.effects[j]
         for i in range(len(x)):
             predictor[i] += step * x[i]
@@ -164,51 +188,54 @@ def passes_from_prior(
 
 @macro
 def prior_log_odds(target: Target, column: int) -> float:
-    """Of the column's indicator, without its slab's terms. Only a unit's lead has any."""
+    """The prior log odds of a column's indicator. Only the first column of a group has any."""
     precision = target.precision[column]
-    of_slab = (math.log(precision) - target.pull[column] ** 2 / precision) / 2
+    of_slab = (math.log(precision) - target.prior_shift[column] ** 2 / precision) / 2
     return target.entry_log_odds[column] - of_slab
 
 
 @inlined
-def move_loose(
+def move_uncollapsed(
     target: Target,
     state: State,
     column: int,
-    log_rates: float,
-    misfit: float,
+    other_log_odds: float,
+    correction: float,
     rng: np.random.Generator,
 ) -> float:
-    """Flip a loose column, or redraw its effect if it declines to leave. Returns the misfit."""
+    """Flip an uncollapsed column or, if it stays in, redraw its effect.
+
+    Returns the log correction afterwards.
+    """
     old, was_included = state.effects[column], state.included[column]
     pivot, score = regress(target, state, column)
     mean = _given_the_rest(target, state, column, pivot, score)
     gain = _entry_log_odds(target, column, pivot, mean)
-    log_odds = log_rates + (-gain if was_included else gain)
+    log_odds = other_log_odds + (-gain if was_included else gain)
     flips = log_odds >= 0 or rng.random() < math.exp(log_odds)
     if not (flips or was_included):
-        return misfit
+        return correction
 
     included = flips != was_included
     new = mean + rng.standard_normal() / math.sqrt(pivot) if included else 0.0
     _shift(target, state, column, new - old)
-    proposed = members_misfit(target, state)
-    if rng.random() < math.exp(proposed - misfit):
+    proposed = log_correction(target, state)
+    if rng.random() < math.exp(proposed - correction):
         state.included[column], state.effects[column] = included, new
-        copy_effects(state.members, state.accepted)
+        copy_effects(state.collapsed, state.accepted)
         return proposed
     _add_to_base(target, state, column, old - new)
-    copy_effects(state.accepted, state.members)
-    return misfit
+    copy_effects(state.accepted, state.collapsed)
+    return correction
 
 
 @macro
 def _screen(log_odds: float) -> float:
-    """The share of the log odds that is tested before paying for the exact likelihood.
+    """The part of the log odds that the first stage of the delayed acceptance tests.
 
-    Any odd function keeps the move reversible. This one forgives the sites a factor of e.
+    Any odd function of the log odds keeps the move reversible.
     """
-    return math.copysign(max(abs(log_odds) - 1.0, 0.0), log_odds)
+    return math.copysign(max(abs(log_odds) - FORGIVEN_LOG_ODDS, 0.0), log_odds)
 
 
 @macro
@@ -218,17 +245,20 @@ def _entry_log_odds(target: Target, column: int, pivot: float, mean: float) -> f
 
 @macro
 def _given_the_rest(target: Target, state: State, column: int, pivot: float, score: float) -> float:
-    """A loose column's conditional mean. Its score has its present effect in the base."""
+    """An uncollapsed column's conditional mean, from a score that has its effect in the base."""
     return (score + (pivot - target.precision[column]) * state.effects[column]) / pivot
 
 
 @inlined
 def _shift(target: Target, state: State, column: int, step: float) -> None:
-    """Change the effect of the loose column that was just regressed. The members make way."""
-    members, regression = state.members, state.member_work[0]
-    for position in range(members.size[0]):
-        members.effects[position] -= regression[position] * step
-        members.mean[position] -= regression[position] * step
+    """Change the effect of the uncollapsed column that was just regressed.
+
+    The collapsed effects shift by their regression on it.
+    """
+    collapsed, regression = state.collapsed, state.column_work[REGRESSION]
+    for position in range(collapsed.size[0]):
+        collapsed.effects[position] -= regression[position] * step
+        collapsed.mean[position] -= regression[position] * step
     _add_to_base(target, state, column, step)
 
 
@@ -241,7 +271,7 @@ def _add_to_base(target: Target, state: State, column: int, step: float) -> None
 
 @macro
 def _leave(target: Target, state: State, column: int) -> tuple[float, float]:
-    """Drop a member, and return the log odds and its effect's standard score."""
-    mean, variance, effect = dismiss(state, column)
+    """Drop a collapsed column, and return the log odds and its effect's standard score."""
+    mean, variance, effect = drop_column(state, column)
     log_odds = -_entry_log_odds(target, column, 1 / variance, mean)
     return log_odds, (effect - mean) / math.copysign(math.sqrt(variance), mean)

@@ -1,7 +1,7 @@
-"""Compiled Hamiltonian moves of the effects, and the misfit that corrects every move.
+"""Compiled Hamiltonian moves of the effects, and the log correction by which every move is judged.
 
-One move redraws the members' effects. Where many loose columns are included, another redraws
-those together, under their prior.
+One move redraws the collapsed effects. Where many uncollapsed columns are included, another redraws
+those together, with their prior in the place of the Gaussian under the sites.
 """
 
 import math
@@ -12,132 +12,157 @@ from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.compiled import helper, inlined, macro
 from pymc_sparsevb.families.tables import log_likelihood, read_spline
 from pymc_sparsevb.selection.linear.updates import (
-    add_members,
+    FORCE,
+    KICK,
+    PREDICTOR,
+    PREDICTOR_CHANGE,
+    REGRESSION,
+    SLOPES,
+    VELOCITY,
+    WHITENED,
+    add_to_predictor,
     colour,
     copy_effects,
     project,
     whiten,
 )
-from pymc_sparsevb.selection.mcmc.kernel.state import Schedule, State, Target
+from pymc_sparsevb.selection.mcmc.kernel.state import (
+    ACCEPTED,
+    ETA,
+    ETA_SLOPE,
+    ETA_SQUARED,
+    SLOPE,
+    TRIED,
+    Schedule,
+    State,
+    Target,
+)
 
-MAX_LEAPS = 24
+MOST_STEPS = 24  # bounds a move's cost while the step size is still far too small
+# A trajectory lasts a quarter turn times a uniform number in this range, so that it can't resonate.
+SHORTEST_TURN, TURN_RANGE = 0.8, 0.4
 
 
 @helper
 def hamiltonian(
     target: Target, state: State, step_size: float, rng: np.random.Generator
 ) -> tuple[float, float]:
-    """Redraw the members' effects. Returns the misfit afterwards, and the log-likelihood before.
+    """Redraw the collapsed effects. Returns the log correction after, and the log-likelihood
+    before.
 
-    Motion under the sites is an exact rotation, and the misfit's gradient supplies the kicks.
-    A quarter turn gives an independent draw when the sites are right.
+    This is split Hamiltonian Monte Carlo (Shahbaba and others, 2014). Motion under the Gaussian is
+    an exact rotation, and the gradient of the log correction supplies the kicks. Where the sites
+    are right, a quarter turn gives an independent draw.
     """
-    members, count = state.members, state.members.size[0]
-    predictor, residual = state.row_work[0], state.row_work[1]
-    work = state.member_work
-    force, whitened, kick, velocity = work[0], work[1], work[2], work[3]
-    turn = (0.8 + 0.4 * rng.random()) * math.pi / 2
-    leaps = min(int(turn / step_size) + 1, MAX_LEAPS) if count and not target.is_exact else 0
-    angle = min(turn / max(leaps, 1), step_size)
+    collapsed, count = state.collapsed, state.collapsed.size[0]
+    predictor, residual = state.row_work[PREDICTOR], state.row_work[SLOPES]
+    work = state.column_work
+    force, whitened, kick, velocity = work[FORCE], work[WHITENED], work[KICK], work[VELOCITY]
+    turn = (SHORTEST_TURN + TURN_RANGE * rng.random()) * math.pi / 2
+    n_steps = min(int(turn / step_size) + 1, MOST_STEPS) if count and not target.is_exact else 0
+    angle = min(turn / max(n_steps, 1), step_size)
     cosine, sine = math.cos(angle), math.sin(angle)
     for position in range(count):
         whitened[position] = rng.standard_normal()
-    colour(members, whitened, velocity)
+    colour(collapsed, whitened, velocity)
 
-    start = misfit = kinetic_gain = first_log_likelihood = 0.0
-    for leap in range(leaps + 1):
+    start = correction = kinetic_gain = first_log_likelihood = 0.0
+    for step in range(n_steps + 1):
         predict(target, state)
         exact, of_sites = _log_likelihoods(target, predictor, residual)
-        misfit = exact - of_sites
-        if leap == 0:
-            start, first_log_likelihood = misfit, exact
+        correction = exact - of_sites
+        if step == 0:
+            start, first_log_likelihood = correction, exact
             for i in range(len(predictor)):
                 slope = residual[i] + target.shifts[i] - target.weights[i] * predictor[i]
-                state.row_sums[0, i] += predictor[i]
-                state.row_sums[1, i] += slope
-                state.row_sums[2, i] += predictor[i] * predictor[i]
-                state.row_sums[3, i] += predictor[i] * slope
+                state.row_sums[ETA, i] += predictor[i]
+                state.row_sums[SLOPE, i] += slope
+                state.row_sums[ETA_SQUARED, i] += predictor[i] * predictor[i]
+                state.row_sums[ETA_SLOPE, i] += predictor[i] * slope
         if target.is_exact:
             for position in range(count):
-                members.effects[position] = members.mean[position] + velocity[position]
-            copy_effects(members, state.accepted)
+                collapsed.effects[position] = collapsed.mean[position] + velocity[position]
+            copy_effects(collapsed, state.accepted)
             return 0.0, first_log_likelihood
-        project(target.columns, members, residual, force)
-        duration = angle if 0 < leap < leaps else angle / 2
-        kinetic_gain += duration * duration * whiten(members, force, whitened) / 2
-        colour(members, whitened, kick)
+        project(target.columns, collapsed, residual, force)
+        duration = angle if 0 < step < n_steps else angle / 2
+        kinetic_gain += duration * duration * whiten(collapsed, force, whitened) / 2
+        colour(collapsed, whitened, kick)
         for position in range(count):
             kinetic_gain += duration * velocity[position] * force[position]
-            if leap < leaps:
+            if step < n_steps:
                 speed = velocity[position] + duration * kick[position]
-                distance = members.effects[position] - members.mean[position]
-                members.effects[position] = (
-                    members.mean[position] + cosine * distance + sine * speed
+                distance = collapsed.effects[position] - collapsed.mean[position]
+                collapsed.effects[position] = (
+                    collapsed.mean[position] + cosine * distance + sine * speed
                 )
                 velocity[position] = cosine * speed - sine * distance
 
-    probability = math.exp(misfit - start - kinetic_gain)
-    state.acceptance[0] += min(probability, 1.0) if probability > 0 else 0.0
-    state.acceptance[1] += 1
+    probability = math.exp(correction - start - kinetic_gain)
+    state.acceptance[ACCEPTED] += min(probability, 1.0) if probability > 0 else 0.0
+    state.acceptance[TRIED] += 1
     if rng.random() < probability:
-        copy_effects(members, state.accepted)
-        return misfit, first_log_likelihood
-    copy_effects(state.accepted, members)
+        copy_effects(collapsed, state.accepted)
+        return correction, first_log_likelihood
+    copy_effects(state.accepted, collapsed)
     return start, first_log_likelihood
 
 
 @helper
-def hold_loose(target: Target, state: State, held: State, schedule: Schedule) -> bool:
-    """If many loose columns are in, make them the members of `held`, and the rest its base."""
-    members, count = held.members, 0
-    for j in schedule.loose_columns:
+def gather_uncollapsed(target: Target, state: State, gathered: State, schedule: Schedule) -> bool:
+    """Set `gathered` up for a move of the included uncollapsed columns, if they are many.
+
+    There they take the place of the collapsed ones, and all the rest of the predictor is the base.
+    """
+    collapsed, count = gathered.collapsed, 0
+    for j in schedule.uncollapsed_columns:
         if state.included[j]:
-            members.indices[count], members.effects[count] = j, state.effects[j]
-            members.mean[count] = target.pull[j] / target.precision[j]
-            members.root[0, count] = 1 / math.sqrt(target.precision[j])
+            collapsed.indices[count], collapsed.effects[count] = j, state.effects[j]
+            collapsed.mean[count] = target.prior_shift[j] / target.precision[j]
+            collapsed.root[0, count] = 1 / math.sqrt(target.precision[j])
             count += 1
-    members.size[0] = count
-    if count < schedule.many_loose:
+    collapsed.size[0] = count
+    if count < schedule.many_uncollapsed:
         return False
-    copy_effects(members, held.accepted)
+    copy_effects(collapsed, gathered.accepted)
     predict(target, state)
-    predictor = state.row_work[0]
+    predictor = state.row_work[PREDICTOR]
     for i in range(len(predictor)):
-        held.base[i] = -predictor[i]
-    add_members(target.columns, members, held.base)
+        gathered.base[i] = -predictor[i]
+    add_to_predictor(target.columns, collapsed, gathered.base)
     for i in range(len(predictor)):
-        held.base[i] = -held.base[i]
+        gathered.base[i] = -gathered.base[i]
     return True
 
 
 @helper
-def release_loose(target: Target, state: State, held: State) -> None:
-    """Take over the effects of `held`. The members' mean follows the change in their base."""
-    members, work = state.members, state.member_work
-    for position in range(held.members.size[0]):
-        state.effects[held.members.indices[position]] = held.members.effects[position]
+def scatter_uncollapsed(target: Target, state: State, gathered: State) -> None:
+    """Take over the effects of `gathered`. The collapsed mean follows the change in the base."""
+    collapsed, work = state.collapsed, state.column_work
+    for position in range(gathered.collapsed.size[0]):
+        state.effects[gathered.collapsed.indices[position]] = gathered.collapsed.effects[position]
     predict(target, state)
-    predict(target, held)
-    change = state.row_work[0]
+    predict(target, gathered)
+    change = state.row_work[PREDICTOR_CHANGE]
     for i in range(len(change)):
-        change[i] = held.row_work[0, i] - change[i]
+        change[i] = gathered.row_work[PREDICTOR, i] - state.row_work[PREDICTOR, i]
         state.base[i] += change[i]
         change[i] *= target.weights[i]
-    project(target.columns, members, change, work[0])
-    whiten(members, work[0], work[1])
-    colour(members, work[1], work[0])
-    for position in range(members.size[0]):
-        members.mean[position] -= work[0, position]
-    copy_effects(members, state.accepted)
+    project(target.columns, collapsed, change, work[REGRESSION])
+    whiten(collapsed, work[REGRESSION], work[WHITENED])
+    colour(collapsed, work[WHITENED], work[REGRESSION])
+    for position in range(collapsed.size[0]):
+        collapsed.mean[position] -= work[REGRESSION, position]
+    copy_effects(collapsed, state.accepted)
 
 
 @inlined
-def members_misfit(target: Target, state: State) -> float:
+def log_correction(target: Target, state: State) -> float:
     """The exact log-likelihood minus that of the sites."""
     if target.is_exact:
         return 0.0
     predict(target, state)
-    predictor = state.row_work[0]
+    predictor = state.row_work[PREDICTOR]
     total = log_likelihood(target.rows, predictor)
     for i in range(len(predictor)):
         total -= predictor[i] * (target.shifts[i] - target.weights[i] * predictor[i] / 2)
@@ -146,16 +171,16 @@ def members_misfit(target: Target, state: State) -> float:
 
 @macro
 def predict(target: Target, state: State) -> None:
-    """Write the predictor to row_work[0]."""
-    predictor = state.row_work[0]
+    """Write the predictor to row_work[PREDICTOR]."""
+    predictor = state.row_work[PREDICTOR]
     for i in range(len(predictor)):
         predictor[i] = state.base[i]
-    add_members(target.columns, state.members, predictor)
+    add_to_predictor(target.columns, state.collapsed, predictor)
 
 
 @macro
 def _log_likelihoods(target: Target, predictor: Floats, slopes: Floats) -> tuple[float, float]:
-    """The exact one and that of the sites. The rows' slopes of the misfit go to `slopes`."""
+    """The exact one and that of the sites. `slopes` gets those of their difference, by row."""
     total, of_sites, rows = 0.0, 0.0, target.rows
     for i in range(len(predictor)):
         eta = predictor[i]

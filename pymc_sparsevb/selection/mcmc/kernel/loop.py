@@ -1,12 +1,12 @@
 """The compiled loop of Markov moves that leave the exact posterior invariant.
 
-Write the likelihood as the Gaussian sites times a remainder, exp(misfit). Each move is
-reversible for the posterior under the sites alone, and is then accepted on the change in
-misfit. Poor sites therefore slow the walk down, but can't bias it.
+Write the log-likelihood as that of the Gaussian sites plus a remainder, the log correction. Each
+move is reversible for the posterior under the sites alone, and is then accepted on the change in
+the log correction. Poor sites therefore slow the chain down, but can't bias it.
 
-An iteration tries some flips (flips.py), surveys others without making them (survey.py), moves
-the scales (rescaling.py), may cross to another mode (crossing.py), and redraws the effects
-(hamiltonian.py).
+An iteration proposes some flips (flips.py), scores others without making them
+(../rao_blackwell.py), moves the scales (scale_moves.py), may jump to another mode (mode_jumps.py),
+and redraws the effects (hamiltonian.py). A new move is one more call in `iterate`.
 """
 
 import math
@@ -18,138 +18,177 @@ from pymc_sparsevb.compiled import kernel, macro
 from pymc_sparsevb.selection.mcmc.kernel.flips import (
     flip,
     flip_log_odds,
-    move_loose,
+    move_uncollapsed,
     passes_from_prior,
 )
 from pymc_sparsevb.selection.mcmc.kernel.hamiltonian import (
+    gather_uncollapsed,
     hamiltonian,
-    hold_loose,
-    members_misfit,
-    release_loose,
+    log_correction,
+    scatter_uncollapsed,
 )
-from pymc_sparsevb.selection.mcmc.kernel.mode_jumps import cross
-from pymc_sparsevb.selection.mcmc.kernel.scale_moves import Scales, rescale
+from pymc_sparsevb.selection.mcmc.kernel.mode_jumps import jump_between_modes
+from pymc_sparsevb.selection.mcmc.kernel.scale_moves import ScaleState, rescale
 from pymc_sparsevb.selection.mcmc.kernel.state import (
-    Crossings,
+    ModeJumps,
+    Output,
     Schedule,
+    ScoredFlips,
     State,
-    Survey,
-    Tally,
     Target,
 )
+from pymc_sparsevb.selection.problem.dependence import count_included, coupling_log_odds
 
 
 @kernel
-def walk(
+def iterate(
     target: Target,
     schedule: Schedule,
     state: State,
     no_sites: Target,
-    held: State,
-    scales: Scales | None,
-    crossings: Crossings,
-    survey: Survey,
-    tally: Tally,
+    uncollapsed_state: State,
+    scales: ScaleState | None,
+    mode_jumps: ModeJumps,
+    scored: ScoredFlips,
+    output: Output,
     iterations: int,
     stop: Flags,
     rng: np.random.Generator,
 ) -> None:
     """Advance `state` in place, unless another thread sets stop[0].
 
-    `no_sites` is the target with flat sites, and `held` is room for moving the loose columns.
+    `no_sites` is the target with flat sites, and `uncollapsed_state` is room for a Hamiltonian move
+    of the uncollapsed columns. Two numbers describe the state and must be kept up to date by any
+    move: its log `correction`, and the `count` of its prior's dependence.
     """
-    included, n_records = state.included, len(tally.ends) - 1
-    recorded = pooled = 0 * n_records  # with a literal, Numba would compile the callees twice
-    for j in range(len(included)):
-        pooled += included[j] and target.pooled[j]
-    misfit = members_misfit(target, state)
+    n_draws, count = len(output.ends) - 1, count_included(target.dependence, state.included)
+    kept = 0 * n_draws  # with a literal, Numba would compile the callees twice
+    correction = log_correction(target, state)
     for iteration in range(iterations):
         if stop[0]:
             return
-        # One exponential clock decides for all moves, so a skipped move costs no random number.
-        clock = -math.log(rng.random())
-        for move in range(schedule.leads.shape[1]):
-            first = schedule.leads[0, move]
-            flags = 2 * included[first] + included[schedule.leads[1, move]]
-            clock -= schedule.hazards[flags, move]
-            if clock > 0:
-                continue
-            clock = -math.log(rng.random())
-            flips, change = schedule.flips[schedule.starts[move] : schedule.starts[move + 1]], 0
-            for j in flips:
-                change += target.pooled[j] * (1 - 2 * included[j])
-            log_rates = schedule.log_rates[3 - flags, move] - schedule.log_rates[flags, move]
-            log_rates += target.pool_prior[pooled + change] - target.pool_prior[pooled]
-            if len(flips) == 1 and schedule.loose[first]:
-                misfit = move_loose(target, state, first, log_rates, misfit, rng)
-            else:
-                from_prior = rng.random() < schedule.prior_shares[move]
-                if not from_prior or passes_from_prior(no_sites, state, flips, log_rates, rng):
-                    misfit = flip(
-                        target, state, flips, schedule.loose, log_rates, from_prior, misfit, rng
-                    )
-            pooled += change * (included[first] != flags // 2)
-
-        for unit in range(len(survey.leads)):
-            lead = survey.leads[unit]
-            is_rare = included[lead] == survey.rare_states[unit]
-            period = survey.rare_periods[unit] if is_rare else survey.usual_periods[unit]
-            if (survey.phases[unit] + iteration) & (period - 1):
-                continue
-            flips = survey.flips[survey.starts[unit] : survey.starts[unit + 1]]
-            change = target.pooled[lead] * (1 - 2 * included[lead])
-            log_odds = flip_log_odds(target, state, flips, schedule.loose, misfit, rng)
-            log_odds += target.pool_prior[pooled + change] - target.pool_prior[pooled]
-            # The odds of the usual state against the rare one. A NaN is an impossible proposal.
-            odds = math.exp((log_odds if log_odds > -np.inf else -np.inf) * (2 * is_rare - 1))
-            tally.rare_sums[unit] += 1 / (
-                1 / survey.rare_periods[unit] + odds / survey.usual_periods[unit]
-            )
-
-        if hold_loose(target, state, held, schedule):
-            hamiltonian(no_sites, held, schedule.step_sizes[1], rng)
-            release_loose(target, state, held)
+        correction, count = _propose_flips(
+            target, no_sites, schedule, state, correction, count, rng
+        )
+        _score_flips(target, schedule, scored, state, correction, count, iteration, output, rng)
+        if gather_uncollapsed(target, state, uncollapsed_state, schedule):
+            hamiltonian(no_sites, uncollapsed_state, schedule.uncollapsed_step_size, rng)
+            scatter_uncollapsed(target, state, uncollapsed_state)
         if scales is not None:  # noqa: SIM102  Numba prunes only a test of its own
             if iteration % schedule.rescale_every == 0:
-                rescale(target, state, scales, schedule.loose_columns, rng)
-        if len(crossings.rates):
-            pooled = cross(target, state, scales, crossings, schedule, pooled, rng)
+                rescale(target, state, scales, schedule.uncollapsed_columns, rng)
+        if len(mode_jumps.rates):
+            count = jump_between_modes(target, state, scales, mode_jumps, schedule, count, rng)
 
-        # The state is written where the next record goes, and stays there if a record is due.
-        end = _write_state(state, schedule, tally, recorded)
+        # The state is written where the next draw goes, and stays there if a draw is due.
+        end = _write_state(state, schedule, output, kept)
         if scales is not None:
-            for k in range(len(scales.coordinates)):
-                scales.records[recorded, k] = scales.coordinates[k]
-                tally.hyper_sums[0, k] += scales.coordinates[k]
-                tally.hyper_sums[1, k] += scales.coordinates[k] ** 2
-        tally.hyper_sums[0, -1] += pooled
-        tally.hyper_sums[1, -1] += pooled * pooled
-        misfit, tally.log_likelihoods[recorded] = hamiltonian(
-            target, state, schedule.step_sizes[0], rng
+            for k in range(len(scales.log_scales)):
+                output.log_scales[kept, k] = scales.log_scales[k]
+                output.hyper_sums[k] += scales.log_scales[k]
+                output.hyper_squares[k] += scales.log_scales[k] ** 2
+        output.hyper_sums[-1] += count
+        output.hyper_squares[-1] += count * count
+        # This move comes last because it computes the correction afresh, whatever went before.
+        correction, output.log_likelihoods[kept] = hamiltonian(
+            target, state, schedule.collapsed_step_size, rng
         )
-        if (recorded + 1) * iterations <= (iteration + 1) * n_records:
-            recorded += 1
-            tally.ends[recorded] = end
-    for position in range(state.members.size[0]):
-        state.effects[state.members.indices[position]] = state.members.effects[position]
+        if (kept + 1) * iterations <= (iteration + 1) * n_draws:
+            kept += 1
+            output.ends[kept] = end
+    for position in range(state.collapsed.size[0]):
+        state.effects[state.collapsed.indices[position]] = state.collapsed.effects[position]
 
 
 @macro
-def _write_state(state: State, schedule: Schedule, tally: Tally, record: int) -> int:
-    """Add the included effects to the sums, and write them as this record. Returns its end."""
-    members, effects = state.members, state.effects
-    start = end = tally.ends[record]
-    for position in range(members.size[0]):
-        effects[members.indices[position]] = members.effects[position]
-        tally.record_columns[end] = members.indices[position]
+def _propose_flips(
+    target: Target,
+    no_sites: Target,
+    schedule: Schedule,
+    state: State,
+    correction: float,
+    count: int,
+    rng: np.random.Generator,
+) -> tuple[float, int]:
+    """Give each proposal of the schedule its turn. Returns the new correction and count."""
+    included = state.included
+    # One exponential clock decides for all proposals, so a skipped one costs no random number.
+    clock = -math.log(rng.random())
+    for move in range(len(schedule.first_groups)):
+        first = schedule.first_groups[move]
+        was_included = included[first]
+        before = 2 * was_included + included[schedule.second_groups[move]]
+        clock -= schedule.hazards[before, move]
+        if clock > 0:
+            continue
+        clock = -math.log(rng.random())
+        flips = schedule.flips[schedule.starts[move] : schedule.starts[move + 1]]
+        of_prior, new_count = coupling_log_odds(target.dependence, included, flips, count)
+        # Hastings's ratio: flipping both indicators turns state s into 3 - s.
+        log_odds = schedule.log_rates[3 - before, move] - schedule.log_rates[before, move]
+        log_odds += of_prior
+        if len(flips) == 1 and schedule.uncollapsed[first]:
+            correction = move_uncollapsed(target, state, first, log_odds, correction, rng)
+        else:
+            from_prior = rng.random() < schedule.prior_shares[move]
+            if not from_prior or passes_from_prior(no_sites, state, flips, log_odds, rng):
+                correction = flip(
+                    target,
+                    state,
+                    flips,
+                    schedule.uncollapsed,
+                    log_odds,
+                    from_prior,
+                    correction,
+                    rng,
+                )
+        if included[first] != was_included:
+            count = new_count
+    return correction, count
+
+
+@macro
+def _score_flips(
+    target: Target,
+    schedule: Schedule,
+    scored: ScoredFlips,
+    state: State,
+    correction: float,
+    count: int,
+    iteration: int,
+    output: Output,
+    rng: np.random.Generator,
+) -> None:
+    """Add the terms of the Rao-Blackwellised estimate, for the groups whose turn it is."""
+    for k in range(len(scored.groups)):
+        is_rare = state.included[scored.groups[k]] == scored.rare_states[k]
+        period = scored.rare_periods[k] if is_rare else scored.usual_periods[k]
+        if (scored.phases[k] + iteration) & (period - 1):
+            continue
+        flips = scored.flips[scored.starts[k] : scored.starts[k + 1]]
+        log_odds = flip_log_odds(target, state, flips, schedule.uncollapsed, correction, rng)
+        log_odds += coupling_log_odds(target.dependence, state.included, flips, count)[0]
+        # The odds of the usual state against the rare one. A NaN is an impossible proposal.
+        odds = math.exp((log_odds if log_odds > -np.inf else -np.inf) * (2 * is_rare - 1))
+        output.rare_sums[k] += 1 / (1 / scored.rare_periods[k] + odds / scored.usual_periods[k])
+
+
+@macro
+def _write_state(state: State, schedule: Schedule, output: Output, draw: int) -> int:
+    """Add the included effects to the sums, and write them as this draw. Returns where it ends."""
+    collapsed, effects = state.collapsed, state.effects
+    start = end = output.ends[draw]
+    for position in range(collapsed.size[0]):
+        effects[collapsed.indices[position]] = collapsed.effects[position]
+        output.draw_columns[end] = collapsed.indices[position]
         end += 1
-    for j in schedule.loose_columns:
-        tally.record_columns[end] = j
+    for j in schedule.uncollapsed_columns:
+        output.draw_columns[end] = j
         end += state.included[j]
     for entry in range(start, end):
-        j = tally.record_columns[entry]
-        tally.record_effects[entry] = effects[j]
-        tally.effect_sums[0, j] += 1
-        tally.effect_sums[1, j] += effects[j]
-        tally.effect_sums[2, j] += effects[j] * effects[j]
+        j = output.draw_columns[entry]
+        output.draw_effects[entry] = effects[j]
+        output.visits[j] += 1
+        output.effect_sums[j] += effects[j]
+        output.effect_squares[j] += effects[j] * effects[j]
     return end

@@ -1,7 +1,8 @@
-"""Compiled moves of the unknown scales, between the moves of the effects.
+"""Compiled Metropolis moves of the unknown scales, between the moves of the effects.
 
-Each scale is first updated given the effects. That alone is slow where the data say little about
-them, so a slab's scale then moves again, this time carrying its effects along.
+Each scale is first updated given the effects, in the centred parametrisation. That alone is slow
+where the data say little about the effects, so a slab's scale then moves again with their standard
+scores held fixed. This is the interweaving of Yu and Meng (2011).
 """
 
 import math
@@ -12,147 +13,173 @@ import numpy as np
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.compiled import helper, macro
 from pymc_sparsevb.families.tables import log_likelihood
-from pymc_sparsevb.selection.linear.updates import add_members, admit, copy_members, regress
+from pymc_sparsevb.selection.linear.updates import (
+    PREDICTOR,
+    TRIAL_PREDICTOR,
+    add_column,
+    copy_collapsed,
+    regress,
+)
+from pymc_sparsevb.selection.mcmc.kernel.hamiltonian import predict
 from pymc_sparsevb.selection.mcmc.kernel.state import State, Target
-from pymc_sparsevb.selection.problem.regression import Problem
-from pymc_sparsevb.selection.problem.scales import LARGEST_LOG_SCALE
+from pymc_sparsevb.selection.problem.scales import LARGEST_LOG_SCALE, NOISE
 
-CENTRED_STEPS = 6
+CENTRED_STEPS = 6  # they never touch the data, so several cost next to nothing
+RANDOM_WALK_FACTOR = 2.4  # times the sd: the best step in one dimension (Gelman and others, 1996)
+LEAST_INFORMATION = 0.5  # keeps that step finite under an improper prior
+# One step in this many has a log-uniform length, for the far tails of a vague prior.
+LONG_STEP_EVERY, LONG_STEP_LOGS = 3, (-4, 7)
+NON_CENTRED_STEP_LOGS = (-3, 1)  # nothing cheap tells its best length, so it too is log-uniform
+
+# The rows of `ScaleState.work`, each with an entry for every class. Given the effects, a class has
+# COUNTS Normal observations, whose standard scores have the sum of squares SQUARES. A proposal
+# would add CHANGES to its log multiplier, after the cap has taken EXCESS off that.
+COUNTS, SQUARES, CHANGES, EXCESS, PRECISION_FACTORS = range(5)
 
 
-class Scales(NamedTuple):
-    """Columns with the same powers make a class, and the last class is the noise."""
+class ScaleState(NamedTuple):
+    """The log scales, their tabulated priors, and the classes of columns that they multiply."""
 
-    coordinates: Floats
-    grids: Floats  # each one's start and step
+    log_scales: Floats
+    grid_starts: Floats
+    grid_steps: Floats
     densities: Floats
     tail_slopes: Floats
     prior_precisions: Floats
-    previous: Floats  # room for the coordinates, while a move is tried
-    classes: Indices
+    previous: Floats  # room for the log scales, while a move is tried
+    classes: Indices  # of each column
     powers: Floats  # by class and scale
     applied: Floats  # the log of each class's multiplier, as the target now has it
     work: Floats
     included: Indices  # room for the included columns
-    records: Floats
-
-
-def make_scales(problem: Problem, coordinates: Floats, n_records: int) -> Scales | None:
-    """For a target that was made from `problem.at(coordinates)`."""
-    if not (scales := problem.scales):
-        return None
-    powers, classes = problem.scale_classes
-    return Scales(
-        coordinates.copy(),
-        np.array([[scale.grid[0], scale.grid[1] - scale.grid[0]] for scale in scales]),
-        np.array([scale.log_density for scale in scales]),
-        np.array([scale.tail_slopes for scale in scales]),
-        np.array([scale.prior_precision for scale in scales]),
-        np.empty(len(scales)),
-        classes,
-        powers,
-        np.clip(powers @ coordinates, -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE),
-        np.empty((4, len(powers))),
-        np.empty(problem.n_columns, np.intp),
-        np.empty((n_records + 1, len(scales))),
-    )
 
 
 @helper
 def rescale(
-    target: Target, state: State, scales: Scales, loose_columns: Indices, rng: np.random.Generator
+    target: Target,
+    state: State,
+    scales: ScaleState,
+    uncollapsed_columns: Indices,
+    rng: np.random.Generator,
 ) -> None:
-    """Move the scales, and put the target and the members at their new values."""
-    members, effects, included = state.members, state.effects, scales.included
-    counts, squares, changes = scales.work[0], scales.work[1], scales.work[2]
-    count = n_members = members.size[0]
+    """Move the scales, and bring the target and the collapsed columns to their new values."""
+    collapsed, effects, included = state.collapsed, state.effects, scales.included
+    count = collapsed.size[0]
     for position in range(count):
-        included[position] = members.indices[position]
-        effects[included[position]] = members.effects[position]
-    for j in loose_columns:
+        included[position] = collapsed.indices[position]
+        effects[included[position]] = collapsed.effects[position]
+    for j in uncollapsed_columns:
         if state.included[j]:
             included[count], count = j, count + 1
+    predict(target, state)
+    current = log_likelihood(target.rows, state.row_work[PREDICTOR])
+    current = _move_centred(target, state, scales, included[:count], current, rng)
+    _move_non_centred(target, state, scales, included[:count], current, rng)
+    refit_collapsed(target, state)
 
-    for kind in range(len(counts)):
-        counts[kind] = squares[kind] = 0.0
-    for j in included[:count]:
+
+@macro
+def _move_centred(
+    target: Target,
+    state: State,
+    scales: ScaleState,
+    included: Indices,
+    current: float,
+    rng: np.random.Generator,
+) -> float:
+    """Given the effects. Takes the log-likelihood, and returns it at the new noise."""
+    counts, squares = scales.work[COUNTS], scales.work[SQUARES]
+    for scale_class in range(len(counts)):
+        counts[scale_class] = squares[scale_class] = 0.0
+    for j in included:
+        weighted_gap = state.effects[j] * target.precision[j] - target.prior_shift[j]
         counts[scales.classes[j]] += 1
-        squares[scales.classes[j]] += (
-            effects[j] * target.precision[j] - target.pull[j]
-        ) ** 2 / target.precision[j]
-    predictor, trial = state.row_work[0], state.row_work[1]
-    for i in range(len(predictor)):
-        predictor[i] = state.base[i]
-    add_members(target.columns, members, predictor)
-    current = log_likelihood(target.rows, predictor)
-    counts[-1], squares[-1] = len(predictor), -2 * current
+        squares[scales.classes[j]] += weighted_gap**2 / target.precision[j]
+    counts[NOISE], squares[NOISE] = len(state.base), -2 * current
 
-    for scale in range(len(scales.coordinates)):
-        information = max(scales.prior_precisions[scale], 0.5)
-        for kind in range(len(counts)):
-            information += 2 * counts[kind] * scales.powers[kind, scale] ** 2
-        height = _height(scales, scale, scales.coordinates[scale])
+    for scale in range(len(scales.log_scales)):
+        information = max(scales.prior_precisions[scale], LEAST_INFORMATION)
+        for scale_class in range(len(counts)):
+            information += 2 * counts[scale_class] * scales.powers[scale_class, scale] ** 2
+        log_density = _log_density(scales, scale, scales.log_scales[scale])
         for attempt in range(CENTRED_STEPS):
-            # Some steps are long, for the far tails of a vague prior when nothing is included.
-            length = 2.4 / math.sqrt(information) if attempt % 3 else math.exp(rng.uniform(-4, 7))
-            proposal = scales.coordinates[scale] + length * rng.standard_normal()
-            proposed = _height(scales, scale, proposal)
-            if rng.random() < math.exp(proposed - height):
-                scales.coordinates[scale], height = proposal, proposed
-    _changes(scales, 0, scales.coordinates[0])
+            length = RANDOM_WALK_FACTOR / math.sqrt(information)
+            if attempt % LONG_STEP_EVERY == 0:
+                length = _log_uniform(LONG_STEP_LOGS, rng)
+            proposal = scales.log_scales[scale] + length * rng.standard_normal()
+            proposed = _log_density(scales, scale, proposal)
+            if rng.random() < math.exp(proposed - log_density):
+                scales.log_scales[scale], log_density = proposal, proposed
+    _changes(scales, 0, scales.log_scales[0])
     _apply(target, scales)
-    current *= math.exp(-2 * changes[-1])
+    return current * math.exp(-2 * scales.work[CHANGES, NOISE])
 
-    for scale in range(len(scales.coordinates)):
-        if scales.powers[-1, scale] != 0:
+
+@macro
+def _move_non_centred(
+    target: Target,
+    state: State,
+    scales: ScaleState,
+    included: Indices,
+    current: float,
+    rng: np.random.Generator,
+) -> None:
+    """Each slab's scale, with its effects. `included` has the collapsed columns first."""
+    predictor, trial = state.row_work[PREDICTOR], state.row_work[TRIAL_PREDICTOR]
+    for scale in range(len(scales.log_scales)):
+        if scales.powers[NOISE, scale] != 0:
             continue
-        proposal = scales.coordinates[scale] + math.exp(rng.uniform(-3, 1)) * rng.standard_normal()
+        now = scales.log_scales[scale]
+        proposal = now + _log_uniform(NON_CENTRED_STEP_LOGS, rng) * rng.standard_normal()
         _changes(scales, scale, proposal)
         for i in range(len(trial)):
             trial[i] = predictor[i]
-        for j in included[:count]:
-            step = _stretch(target, scales, j, effects[j])
+        for j in included:
+            step = _rescaled_step(target, scales, j, state.effects[j])
             for i in range(len(trial)):
                 trial[i] += step * target.columns[j, i]
         proposed = log_likelihood(target.rows, trial)
-        log_odds = _log_prior(scales, scale, proposal) - _log_prior(
-            scales, scale, scales.coordinates[scale]
-        )
+        log_odds = _log_prior(scales, scale, proposal) - _log_prior(scales, scale, now)
         if rng.random() < math.exp(log_odds + proposed - current):
-            for position in range(count):
+            for position in range(len(included)):
                 j = included[position]
-                step = _stretch(target, scales, j, effects[j])
-                effects[j] += step
-                for i in range(len(trial) if position >= n_members else 0):
+                step = _rescaled_step(target, scales, j, state.effects[j])
+                state.effects[j] += step
+                for i in range(len(trial) if position >= state.collapsed.size[0] else 0):
                     state.base[i] += step * target.columns[j, i]
             for i in range(len(trial)):
                 predictor[i] = trial[i]
-            scales.coordinates[scale], current = proposal, proposed
+            scales.log_scales[scale], current = proposal, proposed
             _apply(target, scales)
 
-    refit_members(target, state)
+
+@macro
+def _log_uniform(logs: tuple[int, int], rng: np.random.Generator) -> float:
+    return math.exp(rng.uniform(logs[0], logs[1]))
 
 
 @helper
-def refit_members(target: Target, state: State) -> None:
-    """Fit the members again under the target as it now is. They take state.effects."""
-    members, count = state.members, state.members.size[0]
-    members.size[0] = 0
+def refit_collapsed(target: Target, state: State) -> None:
+    """Fit the collapsed columns again under the target as it now is, at state.effects."""
+    collapsed, count = state.collapsed, state.collapsed.size[0]
+    collapsed.size[0] = 0
     for position in range(count):
-        pivot, score = regress(target, state, members.indices[position])
-        admit(state, members.indices[position], pivot, score, 0.0)
+        pivot, score = regress(target, state, collapsed.indices[position])
+        add_column(state, collapsed.indices[position], pivot, score, 0.0)
     for position in range(count):
-        members.effects[position] = state.effects[members.indices[position]]
-    copy_members(members, state.accepted)
+        collapsed.effects[position] = state.effects[collapsed.indices[position]]
+    copy_collapsed(collapsed, state.accepted)
 
 
 @helper
-def follow_coordinates(target: Target, state: State, scales: Scales, loose: Indices) -> None:
-    """Put the target at the scales' coordinates. The `loose` effects keep their standard scores."""
-    _changes(scales, 0, scales.coordinates[0])
-    for j in loose:
-        if state.included[j] and scales.work[2, scales.classes[j]]:
-            step = _stretch(target, scales, j, state.effects[j])
+def follow_log_scales(
+    target: Target, state: State, scales: ScaleState, uncollapsed: Indices
+) -> None:
+    """Bring the target to the log scales. The uncollapsed effects keep their standard scores."""
+    _changes(scales, 0, scales.log_scales[0])
+    for j in uncollapsed:
+        if state.included[j] and scales.work[CHANGES, scales.classes[j]]:
+            step = _rescaled_step(target, scales, j, state.effects[j])
             state.effects[j] += step
             for i in range(len(state.base)):
                 state.base[i] += step * target.columns[j, i]
@@ -160,27 +187,27 @@ def follow_coordinates(target: Target, state: State, scales: Scales, loose: Indi
 
 
 @helper
-def log_density_of_scales(scales: Scales, n_rows: int) -> float:
-    """Their log prior, and the noise's part in the likelihood's constant."""
-    total = -n_rows * scales.applied[-1]
-    for scale in range(len(scales.coordinates)):
-        total += _log_prior(scales, scale, scales.coordinates[scale])
+def log_density_of_scales(scales: ScaleState, n_rows: int) -> float:
+    """The scales' log prior, and the noise's part in the likelihood's normalising constant."""
+    total = -n_rows * scales.applied[NOISE]
+    for scale in range(len(scales.log_scales)):
+        total += _log_prior(scales, scale, scales.log_scales[scale])
     return total
 
 
 @macro
-def _stretch(target: Target, scales: Scales, column: int, effect: float) -> float:
-    distance = effect - target.pull[column] / target.precision[column]
-    return distance * math.expm1(scales.work[2, scales.classes[column]])
+def _rescaled_step(target: Target, scales: ScaleState, column: int, effect: float) -> float:
+    """How far an effect must move to keep its standard score under the proposed change."""
+    distance = effect - target.prior_shift[column] / target.precision[column]
+    return distance * math.expm1(scales.work[CHANGES, scales.classes[column]])
 
 
 @helper
-def _log_prior(scales: Scales, scale: int, coordinate: float) -> float:
-    densities, (start, step) = (
-        scales.densities[scale],
-        (scales.grids[scale, 0], scales.grids[scale, 1]),
-    )
-    position, last = (coordinate - start) / step, len(densities) - 1
+def _log_prior(scales: ScaleState, scale: int, log_scale: float) -> float:
+    """Interpolated on the grid, and continued in a straight line beyond it."""
+    densities = scales.densities[scale]
+    start, step = scales.grid_starts[scale], scales.grid_steps[scale]
+    position, last = (log_scale - start) / step, len(densities) - 1
     if position < 0:
         return densities[0] + scales.tail_slopes[scale, 0] * position * step
     if position > last:
@@ -190,54 +217,56 @@ def _log_prior(scales: Scales, scale: int, coordinate: float) -> float:
 
 
 @helper
-def _changes(scales: Scales, scale: int, coordinate: float) -> None:
-    """How far each class's log multiplier would be from the applied one; to work[2].
-
-    The multiplier is capped, and what the cap takes off it goes to work[3].
-    """
-    for kind in range(len(scales.powers)):
+def _changes(scales: ScaleState, scale: int, log_scale: float) -> None:
+    """Fill the rows CHANGES and EXCESS, for a proposal that gives one scale this value."""
+    for scale_class in range(len(scales.powers)):
         total = 0.0
-        for other in range(len(scales.coordinates)):
-            total += scales.powers[kind, other] * (
-                coordinate if other == scale else scales.coordinates[other]
+        for other in range(len(scales.log_scales)):
+            total += scales.powers[scale_class, other] * (
+                log_scale if other == scale else scales.log_scales[other]
             )
-        scales.work[3, kind] = max(total - LARGEST_LOG_SCALE, 0.0)
-        scales.work[2, kind] = (
-            min(max(total, -LARGEST_LOG_SCALE), LARGEST_LOG_SCALE) - scales.applied[kind]
+        scales.work[EXCESS, scale_class] = max(total - LARGEST_LOG_SCALE, 0.0)
+        scales.work[CHANGES, scale_class] = (
+            min(max(total, -LARGEST_LOG_SCALE), LARGEST_LOG_SCALE) - scales.applied[scale_class]
         )
 
 
 @helper
-def _height(scales: Scales, scale: int, coordinate: float) -> float:
-    """The log density of a scale's coordinate, given the effects and the other scales."""
-    _changes(scales, scale, coordinate)
-    total = _log_prior(scales, scale, coordinate)
-    for kind in range(len(scales.powers)):
-        change = scales.work[2, kind]
-        total -= scales.work[0, kind] * scales.work[3, kind]
+def _log_density(scales: ScaleState, scale: int, log_scale: float) -> float:
+    """The log density of one log scale, given the effects and the other scales."""
+    _changes(scales, scale, log_scale)
+    total = _log_prior(scales, scale, log_scale)
+    for scale_class in range(len(scales.powers)):
+        change = scales.work[CHANGES, scale_class]
+        total -= scales.work[COUNTS, scale_class] * scales.work[EXCESS, scale_class]
         if change != 0:
             total -= (
-                scales.work[0, kind] * change + scales.work[1, kind] * math.expm1(-2 * change) / 2
+                scales.work[COUNTS, scale_class] * change
+                + scales.work[SQUARES, scale_class] * math.expm1(-2 * change) / 2
             )
     return total
 
 
 @helper
-def _apply(target: Target, scales: Scales) -> None:
-    """Carry out the changes in work[2]."""
-    changes, factors = scales.work[2], scales.work[1]
-    for kind in range(len(changes)):
-        scales.applied[kind] += changes[kind]
-        factors[kind] = math.exp(-2 * changes[kind])
+def _apply(target: Target, scales: ScaleState) -> None:
+    """Carry out the CHANGES in the target's priors, its sites and its likelihood."""
+    changes, factors = scales.work[CHANGES], scales.work[PRECISION_FACTORS]
+    for scale_class in range(len(changes)):
+        scales.applied[scale_class] += changes[scale_class]
+        factors[scale_class] = math.exp(-2 * changes[scale_class])
     for j in range(len(scales.classes)):
-        kind = scales.classes[j]
-        if changes[kind]:
-            squared_mean = target.pull[j] ** 2 / target.precision[j] if target.pull[j] else 0.0
-            target.entry_log_odds[j] -= changes[kind] + squared_mean * (factors[kind] - 1) / 2
-            target.precision[j] *= factors[kind]
-            target.pull[j] *= factors[kind]
-        target.squared_norms[j] *= factors[-1]
-    for i in range(len(target.weights) if changes[-1] else 0):
-        target.rows.counts[i] *= factors[-1]
-        target.weights[i] *= factors[-1]
-        target.shifts[i] *= factors[-1]
+        scale_class = scales.classes[j]
+        if changes[scale_class]:
+            squared_mean = (
+                target.prior_shift[j] ** 2 / target.precision[j] if target.prior_shift[j] else 0.0
+            )
+            target.entry_log_odds[j] -= (
+                changes[scale_class] + squared_mean * (factors[scale_class] - 1) / 2
+            )
+            target.precision[j] *= factors[scale_class]
+            target.prior_shift[j] *= factors[scale_class]
+        target.squared_norms[j] *= factors[NOISE]
+    for i in range(len(target.weights) if changes[NOISE] else 0):
+        target.rows.counts[i] *= factors[NOISE]
+        target.weights[i] *= factors[NOISE]
+        target.shifts[i] *= factors[NOISE]

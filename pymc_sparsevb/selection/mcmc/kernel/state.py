@@ -1,57 +1,67 @@
-"""The records that the compiled moves work on."""
+"""The records that the compiled moves read and write.
+
+Numba takes named tuples of arrays, and its helpers can't allocate. So whatever changes is an array,
+and each array is made in chain.py with all the room that a batch of iterations can need.
+"""
 
 from typing import NamedTuple
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.families.tables import Rows
-from pymc_sparsevb.selection.linear.updates import Members
+from pymc_sparsevb.selection.linear.updates import Collapsed
+from pymc_sparsevb.selection.problem.dependence import Dependence
+
+ACCEPTED, TRIED = range(2)  # the entries of `State.acceptance`
+ETA, SLOPE, ETA_SQUARED, ETA_SLOPE = range(4)  # the rows of `State.row_sums`
 
 
 class Target(NamedTuple):
-    """The posterior, and the sites that stand in for its likelihood."""
+    """The posterior, and the Gaussian sites that stand in for its likelihood in proposals."""
 
     columns: Floats
     rows: Rows
-    is_exact: bool  # whether the sites are the likelihood
-    precision: Floats
-    pull: Floats  # slab mean / slab variance
+    is_exact: bool  # whether the sites are the likelihood itself
+    precision: Floats  # of each slab
+    prior_shift: Floats  # each slab's mean times its precision
     entry_log_odds: Floats
-    weights: Floats
+    weights: Floats  # this and the next two are the fields of `Sites`
     shifts: Floats
     squared_norms: Floats
-    pooled: Flags  # the leads of the units that share an inclusion probability
-    pool_prior: Floats  # what that adds to the entry odds' log prior, by how many of them are in
+    dependence: Dependence
 
 
 class Schedule(NamedTuple):
-    """What an iteration tries. Move m flips the columns flips[starts[m] : starts[m + 1]].
+    """The flips that an iteration may propose, and how the other moves are paced.
 
-    Its chance of being tried depends on flags = 2 * gamma[leads[0, m]] + gamma[leads[1, m]].
-    A single unit is repeated there. The chance is exp(log_rates[flags, m]), and hazards
-    is -log(1 - chance).
+    Proposal m flips the columns flips[starts[m] : starts[m + 1]], which are those of the groups
+    first_groups[m] and second_groups[m]. For a single group, both are the same. How often it is
+    made depends on the two indicators: with state = 2 * gamma_first + gamma_second, its probability
+    is exp(log_rates[state, m]), and its hazard is -log(1 - probability).
     """
 
     flips: Indices
     starts: Indices
-    leads: Indices
+    first_groups: Indices
+    second_groups: Indices
     log_rates: Floats
     hazards: Floats
-    prior_shares: Floats  # of each move's tries that draw from the prior
-    loose: Flags
-    loose_columns: Indices
-    rescale_every: int
-    many_loose: int  # how many must be included for a Hamiltonian move of their own
-    step_sizes: Floats  # of the members' Hamiltonian move, and of the loose columns'
+    prior_shares: Floats  # of the times that a proposal is made, those that draw from the prior
+    uncollapsed: Flags
+    uncollapsed_columns: Indices
+    rescale_every: int  # iterations between moves of the scales
+    many_uncollapsed: int  # so many must be included to get a Hamiltonian move of their own
+    collapsed_step_size: float
+    uncollapsed_step_size: float
 
 
-class Survey(NamedTuple):
-    """The units whose flips are scored and not made; see survey.py. Each has an entry here.
+class ScoredFlips(NamedTuple):
+    """The groups whose flips are scored but not made, for the estimates of rao_blackwell.py.
 
-    A unit's turn comes when its phase plus the iteration is a multiple of its period, which is a
-    power of two. Unit u has the columns flips[starts[u] : starts[u + 1]].
+    Entry k has the columns flips[starts[k] : starts[k + 1]]. Its turn comes when its phase plus the
+    iteration is a multiple of its period, which is a power of two.
     """
 
-    leads: Indices
+    groups: Indices
     flips: Indices
     starts: Indices
     rare_states: Flags  # the less probable value of the indicator
@@ -60,17 +70,17 @@ class Survey(NamedTuple):
     phases: Indices
 
 
-class Crossings(NamedTuple):
-    """The modes, each with an entry in the first six arrays, and the pairs of them.
+class ModeJumps(NamedTuple):
+    """The modes, each with an entry in the first six arrays, and the jumps between pairs of them.
 
     The modes ends[c] differ in the columns flips[starts[c] : starts[c + 1]], and rates[c, e] is
-    the probability of trying to leave ends[c, e] for the other.
+    the probability of proposing to leave ends[c, e] for the other.
     """
 
     models: Flags
-    coordinates: Floats  # of the scales
-    spreads: Floats  # of those coordinates
-    weights: Floats  # the mode's own sites
+    log_scales: Floats
+    spreads: Floats  # roughly, the posterior sds of the log scales
+    weights: Floats  # this and the next two are the mode's own sites
     shifts: Floats
     squared_norms: Floats
     ends: Indices
@@ -80,24 +90,30 @@ class Crossings(NamedTuple):
 
 
 class State(NamedTuple):
+    """Where the chain is. A collapsed column's effect is up to date only in `collapsed`."""
+
     included: Flags
     effects: Floats
-    base: Floats  # the part of the predictor that the members don't supply
-    members: Members
-    accepted: Members  # a copy, for undoing a move
+    base: Floats  # the offset, and the uncollapsed columns' part of the predictor
+    collapsed: Collapsed
+    accepted: Collapsed  # a copy from before the present proposal, for undoing that
     row_work: Floats
-    member_work: Floats
-    acceptance: Floats  # sums over Hamiltonian moves: acceptance probabilities, and ones
-    row_sums: Floats  # sums over the same moves' starts: eta, slope, eta^2, eta * slope
+    column_work: Floats
+    acceptance: Floats  # of the Hamiltonian moves, for adapting their step size
+    row_sums: Floats  # over the same moves, for adapting the sites
 
 
-class Tally(NamedTuple):
-    """Sums over iterations, and the states that were recorded along the way."""
+class Output(NamedTuple):
+    """Sums over all the iterations, and the draws that were kept along the way."""
 
-    effect_sums: Floats  # rows: gamma, effect, effect^2
-    hyper_sums: Floats  # rows: each scale's coordinate and the pool's size, and their squares
-    rare_sums: Floats  # each surveyed unit's estimate of the iterations in its rare state
-    log_likelihoods: Floats  # of each record, as `Rows` gives them
-    ends: Indices  # record r is entries ends[r] to ends[r + 1] of the next two
-    record_columns: Indices
-    record_effects: Floats
+    visits: Floats  # the iterations in which each column was included
+    effect_sums: Floats
+    effect_squares: Floats
+    hyper_sums: Floats  # of each log scale, and last of the count that `Dependence` keeps
+    hyper_squares: Floats
+    rare_sums: Floats  # for each scored group, the estimated iterations in its rare state
+    log_likelihoods: Floats  # of each draw, as `Rows` gives them
+    log_scales: Floats  # of each draw
+    ends: Indices  # draw d is the entries from ends[d] to ends[d + 1] of the next two
+    draw_columns: Indices
+    draw_effects: Floats

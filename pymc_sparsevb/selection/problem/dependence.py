@@ -1,0 +1,38 @@
+"""How the indicators depend on each other a priori, in the form that compiled code reads.
+
+    log p(model) = the sum of each included group's own log odds + a term that couples the groups
+
+Both Markov kernels get the change in the second term from `coupling_log_odds`, so a new kind of
+dependence between indicators goes here.
+"""
+
+from typing import NamedTuple
+
+from pymc_sparsevb.arrays import Flags, Floats, Indices
+from pymc_sparsevb.compiled import macro
+
+
+class Dependence(NamedTuple):
+    """The coupling term is log_prior[k], where k counts the included entries of `is_counted`."""
+
+    is_counted: Flags
+    log_prior: Floats
+
+
+@macro
+def count_included(dependence: Dependence, included: Flags) -> int:
+    count = 0
+    for j in range(len(included)):
+        count += included[j] and dependence.is_counted[j]
+    return count
+
+
+@macro
+def coupling_log_odds(
+    dependence: Dependence, included: Flags, flips: Indices, count: int
+) -> tuple[float, int]:
+    """What these flips add to the coupling term, and the count after them."""
+    after = count
+    for j in flips:
+        after += dependence.is_counted[j] * (1 - 2 * included[j])
+    return dependence.log_prior[after] - dependence.log_prior[count], after
