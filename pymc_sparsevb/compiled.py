@@ -88,7 +88,7 @@ def macro(function: Function) -> Function:
 
 
 def _digest(module: str) -> str:
-    """Of a module's source, and that of all our modules that it imports, however indirectly."""
+    """A hash of a module's source, and of all our modules that it imports, however indirectly."""
     root, modules, digest = Path(__file__).parents[1], [module], hashlib.sha256()
     for name in modules:
         source = root.joinpath(*name.split(".")).with_suffix(".py").read_text("utf-8")

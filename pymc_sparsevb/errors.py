@@ -19,5 +19,5 @@ def quoted(names: Iterable[object], limit: int = 6) -> str:
 
 
 def entry_label(name: str, place: Sequence[object]) -> str:
-    """As ArviZ writes it: beta[weight]."""
+    """The label of one entry of a variable, as ArviZ writes it: beta[weight]."""
     return f"{name}[{', '.join(map(str, place))}]" if len(place) else name

@@ -12,6 +12,8 @@ from pymc_sparsevb.families.tables import Rows
 
 
 class Gaussian(Family):
+    """The weights are the rows' precisions, so each row's log-likelihood is its own site."""
+
     name = "Gaussian"
     distributions: ClassVar = {"Normal": ("mean", "sigma")}
     is_quadratic = has_noise = True

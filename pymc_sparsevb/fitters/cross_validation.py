@@ -27,7 +27,7 @@ from pymc_sparsevb.selection.cross_validation import (
     stratified_folds,
 )
 
-DEFAULT_DRAWS = 125
+DEFAULT_DRAWS = 125  # of each chain; a deviance averages over rows, so it needs few
 SMALL_DESIGN = 300_000  # entries
 SCORES = ["deviance", "deviance_se", "accuracy"]
 
@@ -145,7 +145,7 @@ def _grid(over: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
 
 
 def _number_groups(groups: ArrayLike, regression: Regression, folds: int) -> Indices:
-    """For each observed row. Labels may also be given for the rows whose response is missing."""
+    """Each observed row's group, as a number. Rows with a missing response may have labels too."""
     labels, observed = np.ravel(groups), observed_rows(regression)
     if len(labels) not in (len(observed), observed.sum()):
         raise ValueError(

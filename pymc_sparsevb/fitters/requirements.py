@@ -9,6 +9,7 @@ from pymc_sparsevb.selection.problem.propriety import check_proper
 
 
 def check_for_method(regression: Regression, method: str) -> None:
+    """Raise `UnsupportedModelError` if the method can't fit this regression as declared."""
     problem = regression.problem
     if (zellner := regression.priors.zellner) is not None:
         raise UnsupportedModelError(

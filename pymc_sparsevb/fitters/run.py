@@ -84,7 +84,10 @@ def start_workers(cores: int | None, progressbar: bool) -> Iterator[tuple[Worker
 
 
 def check_draws(run: Run, sizes: Mapping[str, int]) -> None:
-    """`sizes` has the number of entries in one draw of each stored variable."""
+    """Refuse, before any work, a call whose draws would not fit in memory.
+
+    `sizes` has the number of entries in one draw of each stored variable.
+    """
     each = 8 * run.chains * sum(sizes.values())
     if each * run.draws > MOST_DRAW_BYTES:
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
@@ -108,6 +111,7 @@ def package_regression(
     groups: Mapping[str, xr.Dataset],
     attrs: Mapping[str, Any],
 ) -> Result:
+    """The result of a selection method, with its draws as those of the user's own variables."""
     arrays, shape = {}, (run.chains, run.draws)
     if run.draws:
         arrays = posterior_arrays(regression, effects, run.names, shape, run.rng, run.workers.map)

@@ -61,6 +61,7 @@ def evaluate(outputs: Sequence[Variable], given: Mapping[Variable, Any]) -> list
 
 
 def run_node(node: Apply, inputs: list[Any]) -> list[Any]:
+    """The outputs of one node for these input values, computed without compiling."""
     op = node.op
     if isinstance(op, Elemwise):
         return [run_elementwise(node, inputs)]
@@ -79,7 +80,7 @@ def run_node(node: Apply, inputs: list[Any]) -> list[Any]:
 
 
 def is_product(op: Any) -> bool:
-    """Of matrices, dense or sparse."""
+    """Whether the node multiplies matrices, dense or sparse."""
     return type(getattr(op, "core_op", op)).__name__ in ("Dot", "StructuredDot")
 
 

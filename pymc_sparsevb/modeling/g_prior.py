@@ -121,7 +121,7 @@ def _read_g(name: str, g: Any, rows: int) -> Any:
 
 
 def _precision(correlations: Variable, gamma: Variable) -> Variable:
-    """Of the standardised coefficients, over scale^2."""
+    """The prior precision of the standardised coefficients, over scale^2."""
     included = pt.neq(gamma, 0).astype(correlations.dtype)
     return correlations * pt.outer(included, included) + pt.diag(1 - included)
 

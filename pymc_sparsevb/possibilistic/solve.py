@@ -76,7 +76,7 @@ def solve(
 def draw_parameters(
     contour: StitchedContour | ParametricContour, count: int, rng: np.random.Generator
 ) -> Floats:
-    """From the inner probabilistic approximation."""
+    """Draws of all the parameters from the contour's inner probabilistic approximation."""
     if isinstance(contour, StitchedContour):
         return complete(contour.statistic, draw_inner(contour, count, rng), rng)
     return complete(contour.statistic, draw_inside(contour, count, rng), rng)

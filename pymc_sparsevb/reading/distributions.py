@@ -24,7 +24,7 @@ class Response:
 
 
 def match_response(node: Apply) -> Response | None:
-    """`node` is that of a random variable. None if no family reads its distribution."""
+    """Read a random variable's node. None if no family declares its distribution."""
     matches = {
         family: roles
         for family in FAMILIES

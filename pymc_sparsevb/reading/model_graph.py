@@ -33,6 +33,7 @@ class ModelGraph:
 
 
 def read_graph(model: pm.Model) -> ModelGraph:
+    """The variables of a model with one observed variable, or an error for any other model."""
     _check_structure(model)
     (response,) = observed_variables(model)
     named = [*model.free_RVs, *model.deterministics]
@@ -51,12 +52,18 @@ def read_graph(model: pm.Model) -> ModelGraph:
 
 
 def observed_variables(model: pm.Model) -> list[Variable]:
-    """PyMC 5's sample_posterior_predictive can leave one in the model's list twice."""
+    """The model's observed variables, each once.
+
+    PyMC 5's sample_posterior_predictive can leave one in the model's list twice.
+    """
     return list(dict.fromkeys(model.observed_RVs))
 
 
 def missing_names(model: pm.Model) -> set[str]:
-    """PyMC makes a free variable of a response's missing entries."""
+    """The names that the responses' missing entries would have.
+
+    PyMC makes a free variable of a response's missing entries.
+    """
     return {v.name.removesuffix("_observed") + "_unobserved" for v in model.observed_RVs}
 
 

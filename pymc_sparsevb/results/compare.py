@@ -27,7 +27,7 @@ from pymc_sparsevb.results.parameters import parameter_tables
 STATISTICS = ["pip", "mean", "sd"]
 # Gaps too small to matter: in probability, and in the larger of the two fits' sds.
 NEGLIGIBLE = {"pip": 0.05, "mean": 0.25, "sd": 0.2}
-FALSE_ALARM_RATE = 0.002
+FALSE_ALARM_RATE = 0.002  # of flagging any disagreement between two fits that are both right
 SHOWN_ROWS = 12
 PLAIN_TEXT = "tex2jax_ignore mathjax_ignore"  # so that a notebook leaves a $ in a label alone
 # A chain's mixing can be measured for a column this likely, and an indicator that flips this often.

@@ -44,6 +44,7 @@ def _coordinate(labels: tuple[Any, ...]) -> Array:
 
 
 def data_groups(model: pm.Model, observed: Mapping[str, Array]) -> dict[str, xr.Dataset]:
+    """The groups `observed_data` and `constant_data`, as `pm.sample` would give them."""
     constants = {}
     for variable in constant_variables(model):
         value = variable.get_value(borrow=True) if hasattr(variable, "get_value") else variable.data

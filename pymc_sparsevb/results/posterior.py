@@ -14,8 +14,8 @@ from pymc_sparsevb.runtime.workers import Mapper
 from pymc_sparsevb.selection.problem.beta_binomial import draw_rates
 from pymc_sparsevb.selection.problem.posterior import Draws
 
-LARGEST_EXPONENT = 300.0
-ENTRIES_AT_ONCE = 25_000_000
+LARGEST_EXPONENT = 300.0  # keeps a scale, and its square, finite
+ENTRIES_AT_ONCE = 25_000_000  # which is 200 MB
 PIECES = 4  # of the prior draws, each with its own generator
 
 

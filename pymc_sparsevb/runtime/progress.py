@@ -17,6 +17,7 @@ def silent(stage: str, done: int, expected: int | None) -> None:
 
 @contextmanager
 def progress_bar(enabled: bool) -> Iterator[Report]:
+    """A `Report` that draws a bar, from the first call that comes after `PATIENCE`."""
     started, bar = time.perf_counter(), None
 
     def report(stage: str, done: int, expected: int | None) -> None:

@@ -20,7 +20,10 @@ HAIR = 1e-5  # in standard errors
 def contour_at(
     inference: Inference, values: Any, exact: tuple[int, Simulator] | None = None
 ) -> Floats:
-    """`exact` has the number of data sets to simulate at each point, and where."""
+    """The contour, or a marginal one, at the values that the user gave.
+
+    `exact` has the number of data sets to simulate at each point, and where.
+    """
     quantity, targets, batch = read_points(inference.subject, values)
     possibilities, inside = np.zeros(len(targets)), np.flatnonzero(np.isfinite(targets).all(axis=1))
     for rows in in_pieces(inside, POINTS_AT_ONCE):
@@ -51,6 +54,7 @@ def necessity_of(inference: Inference, hypothesis: Any) -> float:
 def interval_table(
     inference: Inference, var_name: Any, level: float, simultaneous: bool, simulator: Simulator
 ) -> pd.DataFrame:
+    """The table of `confidence_interval`. A row that isn't simultaneous fits its own profile."""
     kind = "simultaneous" if simultaneous else "profile"
     rows: dict[str, dict[str, Any]] = {}
     rough: list[str] = []

@@ -28,7 +28,7 @@ from pymc_sparsevb.possibilistic.contours.simulation import Simulator
 from pymc_sparsevb.results.access import interval_tails
 from pymc_sparsevb.runtime.arguments import Seed, as_integer, whole_number
 
-EXACT_SIMULATIONS = 10_000
+EXACT_SIMULATIONS = 10_000  # for a standard error of at most 0.005
 Hypothesis = Mapping[Any, Any] | tuple[Any, ...]
 
 

@@ -49,7 +49,10 @@ def read_points(subject: Subject, values: Any) -> tuple[Quantity, Floats, tuple[
 
 
 def read_hypothesis(subject: Subject, hypothesis: Any, centre: Floats) -> Box:
-    """`centre` is a point at which to try any function."""
+    """Turn a user's hypothesis into bounds on some functions of the point.
+
+    `centre` is a point at which to try any function.
+    """
     if isinstance(hypothesis, tuple) and len(hypothesis) in (2, 3) and callable(hypothesis[0]):
         hypothesis = {hypothesis[0]: hypothesis[1] if len(hypothesis) == 2 else hypothesis[1:]}
     if callable(hypothesis):

@@ -117,6 +117,8 @@ class Subject:
 
 @dataclass(frozen=True)
 class Inference:
+    """A fitted contour, what it is about, and the profiles that questions have since needed."""
+
     subject: Subject
     settings: Settings
     contour: StitchedContour | ParametricContour

@@ -56,6 +56,7 @@ _recent: deque[_Fit] = deque(maxlen=RECENT_FITS)
 
 
 def possibility_dataset(inference: Inference) -> xr.Dataset:
+    """The `possibility` group: all that is needed, beside the model, to rebuild the contour."""
     contour, space = inference.contour, inference.subject.space
     statistic = contour.statistic
     estimate, everything = statistic.maximum.estimate, Subject(space, None)

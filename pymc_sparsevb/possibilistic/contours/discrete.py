@@ -22,7 +22,7 @@ from pymc_sparsevb.possibilistic.likelihoods.problem import Data
 
 # With more outcomes than this in play at the estimate, the jumps are below 0.01.
 FEW_OUTCOMES = 300
-PAIRS_AT_ONCE = 100_000
+PAIRS_AT_ONCE = 100_000  # of a point and an outcome; this keeps the arrays small
 NEAR_TIE = 0.1  # in deviance: far beyond a quick refit's error
 NUISANCE_STEPS = 3  # on each side of the best values
 # Censored data have a few outcomes that repeat and countless that don't. Of those that came once,
@@ -72,7 +72,7 @@ def has_few_outcomes(statistic: Statistic, truths: Floats, rng: np.random.Genera
 def collect_outcomes(
     statistic: Statistic, truths: Floats, count: int, rng: np.random.Generator
 ) -> Outcomes:
-    """From `count` data sets at each truth, of which only the distinct ones are fitted."""
+    """Simulate `count` data sets at each truth, and fit only the distinct ones."""
     problem = statistic.maximum.problem
     found: dict[float, list[Any]] = {}  # a sample, the truth that gave it, and how often it came
     together = max(ENTRIES_AT_ONCE // (count * problem.likelihood.traits.width), 1)

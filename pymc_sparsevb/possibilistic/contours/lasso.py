@@ -26,6 +26,8 @@ TILT = 1e-4  # keeps the map increasing where a tail rounds to 0 or 1
 
 @dataclass(frozen=True)
 class Standardiser:
+    """Maps a lasso's deviances to the chi-square scale, by a table of their cumulants."""
+
     centres: Floats
     spacings: Floats
     moments: Floats  # for each coordinate and knot, the first three cumulants of t

@@ -70,7 +70,10 @@ def radius_of(possibilities: Floats | float, dimension: int) -> Floats:
 
 
 def fit_quantile_gp(design_points: Floats, deviances: Floats) -> QuantileGP:
-    """`deviances` has a row of simulations for each design point."""
+    """Interpolate the deviance's quantiles between the design points.
+
+    `deviances` has a row of simulations for each design point.
+    """
     roots = np.sqrt(np.minimum(deviances, FAILED_REFIT))
     size, pooled = roots.shape[1], np.sort(roots, axis=None)
     is_reached = BASELINE_LEVELS * roots.size >= min(LEAST_IN_TAIL, roots.size * TAIL_SHARE)

@@ -17,7 +17,7 @@ from pymc_sparsevb.runtime.workers import Mapper
 
 # A task's data sets stay in the processor's last cache.
 TASK_ENTRIES, LARGEST_TASK = 600_000, 8192
-VALUES_AT_ONCE = 2_000_000
+VALUES_AT_ONCE = 2_000_000  # keeps the table of simulated deviances small
 LEAST_TASK = 16  # data sets, however large
 ENTRIES_PER_PARAMETER = 8  # that the optimiser keeps
 MOST_FAILED_SHARE = 0.2  # of the refits; more means that the simulator and the likelihood disagree

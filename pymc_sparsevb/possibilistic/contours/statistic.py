@@ -327,7 +327,7 @@ class Statistic:
         return np.where(adrift, problem.start + (starts - origins) / 2, starts)
 
     def with_restarts(self, truths: Floats, count: int, rng: np.random.Generator) -> "Statistic":
-        """With as many restarts as still find higher maxima in a trial on simulated data."""
+        """The statistic with as many restarts as still find higher maxima in simulated data."""
         likelihood = self.maximum.problem.likelihood
         if likelihood.traits.unimodal:
             return self

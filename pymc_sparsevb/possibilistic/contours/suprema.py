@@ -26,9 +26,8 @@ from pymc_sparsevb.possibilistic.optimise.rays import FARTHEST, cross, random_di
 Function = Callable[[Floats], Floats]
 
 CLOUD = 400  # points
-STEP = (
-    2e-3  # for differences, in standard errors; wide enough to bridge the interpolant's small kinks
-)
+# For differences, in standard errors; wide enough to bridge the interpolant's small kinks.
+STEP = 2e-3
 NEIGHBOURS = 24  # tried around a smooth optimum where the contour jumps
 CLOUD_LEVELS = ndtr(np.linspace(2.5, -3.5, CLOUD))  # of its points, from 0.99 down to 0.0002
 NEIGHBOUR_SCATTER = 0.3  # in standard errors
@@ -166,7 +165,7 @@ class Suprema:
         return np.maximum.accumulate(np.fmax(np.maximum(scores.max(axis=1), inner), ends))
 
     def at_ends(self, function: Function, levels: Floats) -> Floats:
-        """In one dimension: the function at the two ends of each cut."""
+        """A function's values at the two ends of each cut, for a contour of one dimension."""
         directions = np.repeat([-self.root[0], self.root[0]], len(levels), axis=0)
         lengths = cut_ends(self.contour, directions, np.tile(levels, 2))
         return value_at(function, self.centre, directions, lengths).reshape(2, -1)
@@ -285,7 +284,7 @@ class Suprema:
     def _minimise(
         self, function: Function, bounded: Function, lower: Floats, upper: Floats, start: Floats
     ) -> tuple[Floats, bool]:
-        """By SciPy's SLSQP, in standard errors, subject to lower <= bounded(point) <= upper."""
+        """Minimise by SLSQP, in standard errors, subject to lower <= bounded(point) <= upper."""
         spread, equal = self.spread(bounded), lower == upper
 
         def gaps(points: Floats) -> Floats:

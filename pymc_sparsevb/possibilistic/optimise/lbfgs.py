@@ -16,9 +16,9 @@ from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.compiled import inlined, kernel
 from pymc_sparsevb.possibilistic.likelihoods.problem import Objective, Penalty
 
-MEMORY = 24
-MOST_EVALUATIONS = 400
-SUFFICIENT_RISE, SUFFICIENT_BEND = 1e-4, 0.9
+MEMORY = 24  # past moves: all of them, in nearly every climb of a few parameters
+MOST_EVALUATIONS = 400  # after which a member keeps the best point that it has seen
+SUFFICIENT_RISE, SUFFICIENT_BEND = 1e-4, 0.9  # Wolfe's two conditions, at their usual values
 LEAST_BACKTRACK, MOST_BACKTRACK = 0.1, 0.5  # shares of a step that was too long
 EXPANSION = 4  # of a step that was too short
 HOPELESS_SHARE = 0.1  # of the tolerance: a bracket that can gain less ends the search
@@ -53,6 +53,8 @@ class SearchState(NamedTuple):
     bends: Floats
 
 
+# A member's line search: the value and slope at its origin, the step being tried, the bracket
+# around that, the longest step allowed, and how many moves have been remembered.
 VALUE, SLOPE, STEP, SHORT, LONG, LIMIT, PAIRS = range(7)
 STEEPEST, RESIDUAL, SHARES = range(3)  # the rows of the scratch array
 

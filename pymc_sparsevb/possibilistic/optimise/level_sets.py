@@ -35,7 +35,7 @@ class Quantity:
         return Quantity(lambda points: self.function(points)[:, entries])
 
     def jacobian(self, points: Floats, root: Floats) -> Floats:
-        """With respect to z in point + root @ z: an array of shape (points, k, d)."""
+        """The slopes with respect to z in point + root @ z, with the shape (points, k, d)."""
         if self.coordinates is not None:
             return np.broadcast_to(
                 root[self.coordinates], (len(points), *root[self.coordinates].shape)
@@ -152,7 +152,7 @@ def square_root(jacobian: Floats) -> Floats:
 
 
 def right_inverse(matrices: Floats) -> Floats:
-    """Of each wide matrix, whatever the units of its rows."""
+    """The pseudo-inverse of each wide matrix, whatever the units of its rows."""
     sizes = np.linalg.norm(matrices, axis=2, keepdims=True)
     with np.errstate(all="ignore"):
         unit = np.nan_to_num(matrices / sizes)

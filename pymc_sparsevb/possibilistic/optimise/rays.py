@@ -10,7 +10,7 @@ FARTHEST = 1e3  # in lengths of a direction
 TOLERANCE = 1e-4  # in a root deviance, far below the contour's Monte Carlo error
 BEYOND = 10  # times the farthest, where a function on an endless ray is looked at again
 STILL_GROWING = 0.01  # its further change there, as a share of its change so far
-MOST_STEPS = 100
+MOST_STEPS = 100  # more than bisection would need for any double
 PINCHED = 1e-7  # a bracket's width, as a share of its far end, at which the height must be jumping
 LEAST_SHARE = 1e-3  # of the bracket, by which a trial keeps off its ends
 # Where the far end is this many times the target too high, a trial goes at least this share of the

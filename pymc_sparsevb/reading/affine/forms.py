@@ -17,9 +17,9 @@ from scipy.sparse import csr_array
 from pymc_sparsevb.arrays import Array, Floats
 from pymc_sparsevb.columns import Matrix, times
 
-ABSENT = -1
+ABSENT = -1  # in place of the number of an indicator or a slab that a term lacks
 PER_VARIABLE = -1
-MAX_EXPANSION = 30_000_000
+MAX_EXPANSION = 30_000_000  # entries, which is 240 MB
 MOST_GROWTH = 4  # an expansion of any size is allowed if it is no more than this times its input
 
 
@@ -29,10 +29,11 @@ class NotAffineError(Exception):
 
 @dataclass(frozen=True)
 class Factor:
-    """`rank` is the number of axes that the array had when the user supplied it.
+    """One array in the unexpanded product that is a term's weight.
 
-    It is PER_VARIABLE for a factor that had one value for each slab before indexing repeated them.
-    With a `sparse` matrix, `values` are numbers of its rows, which lie along the last axis.
+    `rank` is the number of axes that the array had when the user supplied it. It is PER_VARIABLE
+    for a factor that had one value for each slab before indexing repeated them. With a `sparse`
+    matrix, `values` are numbers of its rows, which lie along the last axis.
     """
 
     values: Array
@@ -107,7 +108,7 @@ def as_matrix(factors: Sequence[Factor], shape: tuple[int, ...]) -> Matrix:
 
 
 def centre_code(slab: Array) -> Array:
-    """Its own inverse."""
+    """Turn a slab's number into the negative code that marks its centre, or back again."""
     return -2 - slab
 
 

@@ -61,7 +61,10 @@ Value = Known | Form | Curve | Opaque
 
 
 def interpret(outputs: Sequence[Variable], values: Values) -> list[Value]:
-    """`values` holds the free variables' forms, and gains every ancestor's value."""
+    """Work out what each output computes: known data, a form, a curve of forms, or none of those.
+
+    `values` holds the free variables' forms, and gains every ancestor's value.
+    """
     return propagate(outputs, values, interpret_node, known)
 
 
@@ -98,6 +101,7 @@ def positions_of(value: Any) -> Array:
 
 
 def interpret_node(node: Apply, inputs: list[Any]) -> Sequence[Value]:
+    """The values of one node's outputs, from those of its inputs."""
     if opaque := [value for value in inputs if isinstance(value, Opaque)]:
         return opaque[:1] * len(node.outputs)
     if isinstance(node.op, RandomVariable):

@@ -18,7 +18,10 @@ SHADOW = 1e-9
 
 @dataclass(frozen=True)
 class RandomLimits:
-    """`variable` is the declared response with `stand_in` for the limits on one side."""
+    """The limits of a censored response, as a distribution from which to draw new ones.
+
+    `variable` is the declared response with `stand_in` for the limits on one side.
+    """
 
     declared: Variable
     variable: Variable

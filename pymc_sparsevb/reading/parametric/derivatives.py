@@ -28,7 +28,10 @@ def simplify(outputs: Sequence[Variable], *passes: str) -> list[Variable]:
 
 
 def gradients(total: Variable, structure: Structure) -> list[Variable] | None:
-    """None where PyTensor has no derivative, or only one that would have to run in a loop."""
+    """The graphs of the gradients.
+
+    None where PyTensor has no derivative, or only one that would have to run in a loop.
+    """
     try:
         slopes = pytensor.grad(
             total,

@@ -24,7 +24,7 @@ from pymc_sparsevb.reading.parametric.derivatives import gradients, simplify
 from pymc_sparsevb.reading.parametric.structure import Observed, Structure
 from pymc_sparsevb.reading.parametric.truncation import with_sure_truncation
 
-TRIAL_DRAWS = 32
+TRIAL_DRAWS = 32  # on which the batched simulator is tried before it is used
 
 # The arrays of data sets from points, each of which gives one.
 Sampler = Callable[[Floats, np.random.Generator], list[Array]]
@@ -122,6 +122,7 @@ def compile_likelihood(
     sampler: Sampler,
     sampling: Traits,
 ) -> GraphLikelihood:
+    """A likelihood whose value and gradient run in NumPy on a whole batch of data sets."""
     (total,) = simplify([total])
     slopes = gradients(total, structure)
     outputs = simplify([total, *(slopes or [])], "specialize", "ShapeOpt")
@@ -171,6 +172,7 @@ def _widened(observations: Array, value: Variable) -> Array:
 def log_densities(
     responses: list[Observed], variables: list[Variable], values: list[Variable]
 ) -> list[Variable]:
+    """The graph of each response's log density at these values."""
     pairs = dict(zip(variables, values, strict=True))
     partial = {v for v in variables if type(v.owner.op).__name__ == "PartialObservedRV"}
     whole = {variable: value for variable, value in pairs.items() if variable not in partial}

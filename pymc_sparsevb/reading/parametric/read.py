@@ -29,8 +29,11 @@ class Parametric:
     random_censoring: bool
 
 
-def read_parametric(model: pm.Model, settings: Settings, tune: bool = True) -> Parametric:
-    """Without `tune`, even a model that has a closed form takes the general route."""
+def read_parametric(model: pm.Model, settings: Settings, closed_forms: bool = True) -> Parametric:
+    """Read a model as a likelihood over unconstrained points, or refuse it.
+
+    Without `closed_forms`, even a model that has a closed form takes the general route.
+    """
     structure = read_structure(model)
     check_data(structure)
     parameters = structure.parameters
@@ -43,7 +46,7 @@ def read_parametric(model: pm.Model, settings: Settings, tune: bool = True) -> P
         likelihood, population = smoothed_likelihood(structure)
     else:
         check_no_lags(structure)
-        likelihood = (tune and closed_form_likelihood(structure)) or model_likelihood(
+        likelihood = (closed_forms and closed_form_likelihood(structure)) or model_likelihood(
             structure, limits
         )
     informative = [p for p in parameters if not isinstance(p.prior.owner.op, ONLY_A_SUPPORT)]

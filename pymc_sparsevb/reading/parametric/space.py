@@ -50,6 +50,8 @@ class Selection:
 
 @dataclass(frozen=True)
 class ParameterSpace:
+    """Converts between unconstrained points and the declared values of any variable."""
+
     structure: Structure
     axis_labels: dict[str, list[tuple | None]]
     _graphs: dict[str, Variable] = field(default_factory=dict)

@@ -32,6 +32,8 @@ FAR_OUT = 5  # a prior is tried this far from its start, and this many times the
 
 @dataclass(frozen=True, eq=False)
 class Parameter:
+    """A free variable, and its place among a point's unconstrained coordinates."""
+
     name: str
     variable: Variable
     prior: Variable  # the random variable itself, which `pymc.dims` may have transposed
@@ -57,6 +59,8 @@ class Observed:
 
 @dataclass(frozen=True)
 class Structure:
+    """A model's parameters, its responses, and its other variables by name."""
+
     parameters: list[Parameter]
     responses: list[Observed]
     named: dict[str, Variable]  # the free variables and Deterministics
@@ -71,7 +75,7 @@ class Structure:
 
     @property
     def transformed(self) -> Flags:
-        """For each coordinate."""
+        """Whether each coordinate is a log, a logit or the like."""
         sizes = [parameter.start.size for parameter in self.parameters]
         return np.repeat([parameter.transform is not None for parameter in self.parameters], sizes)
 
@@ -86,7 +90,7 @@ class Structure:
         return substitute(outputs, replacements)
 
     def untransformed(self) -> "Structure":
-        """With the declared values as the coordinates."""
+        """The same structure, with the declared values as the coordinates."""
         parameters, first = [], 0
         values = evaluate([parameter.value for parameter in self.parameters], self.examples)
         for old, start in zip(self.parameters, values, strict=True):
@@ -110,6 +114,7 @@ class Structure:
 
 
 def read_structure(model: pm.Model) -> Structure:
+    """Find a model's parameters and responses, and give each parameter its coordinates."""
     check_likelihood(model)
     observed, named = observed_variables(model), [*model.free_RVs, *model.deterministics]
     data = [model.rvs_to_values[variable] for variable in observed]

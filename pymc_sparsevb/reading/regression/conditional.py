@@ -31,6 +31,8 @@ TOLERANCE = 1e-5  # of a mean; it allows for constants in single precision
 
 @dataclass(frozen=True)
 class Conditional:
+    """The regression that a model is once its hyperparameters have been given values."""
+
     priors: Priors
     design: Design
     family: type[Family]
@@ -59,7 +61,10 @@ def read_conditional(
     layout_only: bool,
     like: Conditional | None = None,
 ) -> Conditional:
-    """`like` is a reading whose design is known to be the same."""
+    """Read the priors, the link, the design and the data, at the hyperparameters in `values`.
+
+    `like` is a reading whose design is known to be the same.
+    """
     priors = read_priors(model, graph, values)
     observations = read_observations(graph, values)
     if like is not None:

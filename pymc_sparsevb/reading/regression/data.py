@@ -40,6 +40,7 @@ def find_data(graph: ModelGraph, name: str) -> SharedVariable:
 
 
 def known_data(variable: SharedVariable, value: Any) -> Known:
+    """New values for a `pm.Data`, checked against its type and its shape."""
     name, current = variable.name, variable.get_value(borrow=True)
     if issparse(current):
         matrix = csr_array(value if issparse(value) else np.asarray(value, float))

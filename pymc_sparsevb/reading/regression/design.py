@@ -71,6 +71,7 @@ class _Table:
 
 
 def read_design(predictor: Form, priors: Priors) -> Design:
+    """Collect a predictor's terms into one column for each coefficient, and an offset."""
     (n_rows,) = predictor.shape
     tables = [_tabulate(part, n_rows) for part in predictor.parts]
     # With the masked terms first, the usual model's design is copied once and never reordered.

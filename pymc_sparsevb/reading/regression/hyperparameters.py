@@ -77,7 +77,10 @@ class RateVariable:
 def find_hyperparameters(
     model: pm.Model, graph: ModelGraph, noise: Variable | None, values: Values
 ) -> tuple[list[ScaleVariable], list[RateVariable]]:
-    """`noise` is the response's standard deviation, if it has one."""
+    """The free variables that are scales, and those that are inclusion probabilities.
+
+    `noise` is the response's standard deviation, if it has one.
+    """
     draws = {name: random_output(variable) for name, variable in graph.free.items()}
     is_continuous = {name: draw.type.dtype.startswith("float") for name, draw in draws.items()}
     of_indicators: set[Variable] = set()
@@ -196,7 +199,10 @@ def _step_at_peak(density: Floats) -> float:
 
 
 def _check_tails(scale: ScaleVariable, whole: ScaleVariable) -> None:
-    """Beyond a shrunken grid the log density is taken as straight, and a heavy tail may bend."""
+    """Refuse a prior whose tails the narrowed grid would misrepresent.
+
+    Beyond a shrunken grid the log density is taken as straight, and a heavy tail may bend.
+    """
     density, cell = scale.log_density, scale.grid[1] - scale.grid[0]
     shift = scale.reference - whole.reference
     shift = np.log(scale.reference / whole.reference) if scale.is_positive else shift

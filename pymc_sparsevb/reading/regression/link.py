@@ -90,7 +90,10 @@ def _leaves(curve: Curve) -> list[Form]:
 
 
 def _curve_values(value: Known | Form | Curve, given: dict[int, Floats]) -> Array:
-    """`given` maps each form's id to its values, and gains those of the curves in between."""
+    """Evaluate a curve at given values of the forms under it.
+
+    `given` maps each form's id to its values, and gains those of the curves in between.
+    """
     if isinstance(value, Known):
         return value.array
     if isinstance(value, Curve) and id(value) not in given:

@@ -65,7 +65,10 @@ class _Versions:
 def interpret_new_rows(
     mean: Variable, fitted: Values, new: Mapping[Variable, Replacement], priors: Priors
 ) -> NewMean:
-    """`fitted` has the free variables' forms, and any data that differ from the model's."""
+    """Interpret the mean at new data, keeping each statistic of the design as it was fitted.
+
+    `fitted` has the free variables' forms, and any data that differ from the model's.
+    """
     (whole,) = interpret([mean], fitted)
     if not new or not isinstance(whole, Form | Curve):
         return NewMean(whole, frozenset(), True)
@@ -189,7 +192,10 @@ def _was_sampled(values: list[_Versions]) -> bool:
 def _has_rows(
     node: Apply, inputs: list[_Versions], old: Any, sample: Any, row_counts: set[int]
 ) -> bool:
-    """By the sample's shape where that can tell, and otherwise by the lengths of the axes."""
+    """Whether a value has an entry for each row of the data.
+
+    By the sample's shape where that can tell, and otherwise by the lengths of the axes.
+    """
     name, has_the_length = type(node.op).__name__, not row_counts.isdisjoint(old.shape)
     if sample is not None and sample.shape != old.shape:
         return True
@@ -212,7 +218,10 @@ def _paired_numbers(
 
 
 def _all_occur(some: Floats, every: Floats) -> bool:
-    """Up to rounding, and in any order, because the rows may have been flattened or transposed."""
+    """Whether each of some values is among the others.
+
+    Up to rounding, and in any order, because the rows may have been flattened or transposed.
+    """
     some, every = some[np.isfinite(some)], np.sort(every[np.isfinite(every)])
     tolerance = ROUNDING * np.abs(every).max(initial=0.0)
     nearest = every[np.searchsorted(every, some - tolerance).clip(max=len(every) - 1)]

@@ -96,7 +96,10 @@ def read_new_predictor(
 
 
 def _without_mask(mean: Variable) -> Variable:
-    """With missing responses, PyMC picks the observed rows' means out of all the rows'."""
+    """The mean of all the rows, observed or not.
+
+    With missing responses, PyMC picks the observed rows' means out of all the rows'.
+    """
     node = mean.owner
     return (
         node.inputs[0] if node and type(node.op).__name__.startswith("AdvancedSubtensor") else mean

@@ -77,9 +77,10 @@ class Regression:
 def read_regression(
     model: pm.Model, data: Mapping[str, Any] | None = None, *, layout_only: bool = False
 ) -> Regression:
-    """`data` stands in for the values of some `pm.Data`, which stay as they are.
+    """Read a model as a spike-and-slab regression, or raise `UnsupportedModelError`.
 
-    With `layout_only`, the response is all zeros, so that the design may have any rows.
+    `data` stands in for the values of some `pm.Data`, which stay as they are. With `layout_only`,
+    the response is all zeros, so that the design may have any rows.
     """
     try:
         return _read(model, data, layout_only)

@@ -14,6 +14,7 @@ SAME_DESIGN = 1e-6  # in correlations and relative lengths; it allows for single
 
 
 def read_zellner(regression: Regression) -> GPriorRows | None:
+    """The rows of the model's g-prior, if it has one, once they are seen to match its design."""
     design, prior = regression.design, regression.priors.zellner
     if prior is None:
         return None

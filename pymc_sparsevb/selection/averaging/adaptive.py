@@ -31,7 +31,10 @@ def sample_adaptively(
     rng: np.random.Generator,
     report: Report,
 ) -> Average:
-    """After `every` draws, the probabilities become the inclusion probabilities, if those moved."""
+    """Draw `n_models` distinct models, and average over them.
+
+    After `every` draws, the probabilities become the inclusion probabilities, if those moved.
+    """
     tree = Tree(probabilities, space.prior.max_size, n_models)
     models: list[Flags] = []
     logs: list[Floats] = []

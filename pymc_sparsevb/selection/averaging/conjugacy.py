@@ -89,7 +89,10 @@ def read_conjugacy(
 
 
 def _inverse_gamma(noise: Scale) -> tuple[float, float]:
-    """With v the log of the variance, the log density must be -shape v - scale exp(-v)."""
+    """The shape and the scale of the noise's prior, which must be an inverse gamma.
+
+    With v the log of the variance, the log density must be -shape v - scale exp(-v).
+    """
     near = np.abs(noise.grid * noise.noise_power) < FITTED_RANGE
     v, density = 2 * noise.noise_power * noise.grid[near], noise.log_density[near]
     terms = np.column_stack([-v, -np.exp(-v), np.ones(len(v))]) / (1 + np.exp(-v))[:, None]

@@ -65,7 +65,10 @@ def correct_average(
     mapper: Mapper,
     report: Report,
 ) -> Average:
-    """`in_order` says that the sampled models are from Markov chains, whose order must be kept."""
+    """The average under the exact evidences, with `n_draws` draws from the exact posterior.
+
+    `in_order` says that the sampled models are from Markov chains, whose order must be kept.
+    """
     n_best = len(average.best)
     models, places = distinct(np.vstack([average.best, average.sampled]))
     visits = np.bincount(places[n_best:], minlength=len(models))
@@ -179,7 +182,7 @@ def _sizes(space: ModelSpace, models: Flags) -> Indices:
 
 
 def _inclusion_errors(found: _Pass, variances: Floats) -> Floats:
-    """Of each group's probability, given the variances of the models' log weights."""
+    """The error in each group's probability, given the variances of the models' log weights."""
     gaps = found.models - found.probabilities @ found.models
     return np.sqrt((found.probabilities**2 * variances) @ gaps**2)
 

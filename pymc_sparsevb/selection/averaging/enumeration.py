@@ -27,7 +27,7 @@ MOST_SWEPT_COLUMNS, MOST_SWEPT_GROUPS, SWEEP_ADVANTAGE = 150, 39, 100
 
 @dataclass(frozen=True)
 class Block:
-    """`sums` has weights that are relative to the largest of `logs`."""
+    """Some models' log weights, their sums relative to the largest, and a way to list them."""
 
     logs: Floats
     sums: Floats
@@ -89,7 +89,10 @@ def enumerate_models(
 
 
 def _in_waves(mapper: Mapper, work: Callable, tasks: Iterator) -> Iterator[Block]:
-    """A pool would otherwise start every task, and hold all the results."""
+    """Map over a few tasks at a time.
+
+    A pool would otherwise start every task, and hold all the results.
+    """
     while wave := list(islice(tasks, TASKS_AT_ONCE)):
         yield from mapper(work, wave)
 

@@ -64,7 +64,7 @@ def empty_table(shape: float, most: int) -> Floats:
 
 @inlined
 def evaluate_evidence(formula: EvidenceFormula, size: int, explained: float) -> Evidence:
-    """For a model with `size` columns, which explain this sum of squares."""
+    """The evidence of a model with `size` columns, which explain this sum of squares."""
     if formula.kind == KNOWN_NOISE:
         return Evidence(explained / 2, 1.0, 1.0, 1.0, 1.0)
     share = max(1 - explained / formula.total, formula.perfect, LEAST_SHARE)

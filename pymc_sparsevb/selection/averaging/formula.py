@@ -39,10 +39,10 @@ def choose_formula(
     most: int,
     ratio: float,
 ) -> EvidenceFormula:
-    """`columns` and `response` are what the terms outside the mask leave, with `degrees` of
-    freedom.
+    """The formula that suits the priors, or the criterion that takes their place.
 
-    A model has at `most` so many columns. `ratio` is 1 / g at the scales' reference values.
+    `columns` and `response` are what the terms outside the mask leave, with `degrees` of freedom. A
+    model has at `most` so many columns. `ratio` is 1 / g at the scales' reference values.
     """
     shape = degrees / 2 + conjugacy.shape
     total = float(response @ response) + 2 * conjugacy.scale

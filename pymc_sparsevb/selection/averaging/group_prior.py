@@ -29,7 +29,7 @@ class GroupPrior(NamedTuple):
 
 
 def log_priors(prior: GroupPrior, models: Flags) -> Floats:
-    """Of each row of flags, up to a constant, and without regard to the limit on the size."""
+    """Each model's log prior, up to a constant and without regard to the limit on the size."""
     counts = (models & prior.dependence.is_counted).sum(axis=1)
     return models @ prior.log_odds + prior.dependence.log_prior[counts]
 

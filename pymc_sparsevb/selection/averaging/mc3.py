@@ -30,7 +30,7 @@ from pymc_sparsevb.selection.averaging.scoring import Average
 from pymc_sparsevb.selection.averaging.space import ModelSpace
 from pymc_sparsevb.selection.averaging.sums import INCLUSION, TOTAL_WEIGHT, empty_sums
 
-LEAST_CHAINS = 4
+LEAST_CHAINS = 4  # fewer might all stay in one mode
 WARM_UP_ROUNDS = 4  # each of half the length
 LEAST_ROUNDS, MOST_ROUNDS = 5, 400  # enough batches for batch means, and where the fit gives up
 BUDGETED_ROUNDS = 2 * LEAST_ROUNDS  # where the user has set the number of steps

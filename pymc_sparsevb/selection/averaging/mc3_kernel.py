@@ -26,7 +26,7 @@ MEMORY = 2**17  # models whose evidence a chain remembers
 
 
 class Proposals(NamedTuple):
-    """None depends on the state, so all are symmetric."""
+    """What a step may flip. No proposal depends on the state, so all are symmetric."""
 
     groups: Indices  # to pick from evenly; doubtful ones are repeated
     partners: Indices  # of each group: those most like it or linked to it, which may flip with it

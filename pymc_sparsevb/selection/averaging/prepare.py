@@ -198,7 +198,7 @@ def _iterated(
 
 
 def _padded(array: Array, count: int, value: float = 0.0) -> Floats:
-    """With more entries at the front of its last axis."""
+    """The array with more entries at the front of its last axis."""
     return np.concatenate([np.full((*array.shape[:-1], count), value), array], axis=-1)
 
 

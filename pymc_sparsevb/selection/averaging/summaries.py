@@ -29,6 +29,7 @@ from pymc_sparsevb.selection.problem.scales import Scale, draw_on_grid
 
 
 def marginals(space: ModelSpace, back: BackTransform, sums: Floats) -> Marginals:
+    """The moments of the problem's own columns, from the table of sums.py."""
     inclusion, first, second = sums[:, space.n_base : -1]
     # A column that no model with any weight holds has no moments to speak of.
     mean, square = (
@@ -48,7 +49,10 @@ def marginals(space: ModelSpace, back: BackTransform, sums: Floats) -> Marginals
 def monte_carlo_errors(
     space: ModelSpace, back: BackTransform, average: Average
 ) -> StandardErrors | None:
-    """None if the average is exact. An sd's error is taken to be that of the mean."""
+    """The standard errors for the problem's own columns.
+
+    None if the average is exact. An sd's error is taken to be that of the mean.
+    """
     if average.errors is None:
         return None
     _, first, second = average.sums[:, space.n_base : -1]

@@ -94,7 +94,10 @@ def _draw(
 def _recount(
     children: Array, n_groups: Array, left: Floats, probabilities: Floats, used: int
 ) -> None:
-    """A child is always newer than its parent. A leaf has nothing left, however it is weighed."""
+    """Work out again what is left under each node, from the leaves up.
+
+    A child is always newer than its parent. A leaf has nothing left, however it is weighed.
+    """
     for node in range(used - 1, ROOT - 1, -1):
         if left[node] > 0:
             without, within = _branches(children, n_groups, left, probabilities, node)

@@ -22,7 +22,7 @@ class Sites:
     squared_norms: Floats  # of the columns, under these weights
 
     def at(self, problem: Problem, log_scales: Floats) -> "Sites":
-        """With a Gaussian response's noise at these log scales, and not at zero."""
+        """The sites with a Gaussian response's noise at these log scales, and not at zero."""
         if not problem.scales:
             return self
         variance = problem.variance_factors(log_scales)[NOISE]

@@ -148,7 +148,7 @@ class Scan:
         return np.abs(member_rows) / np.outer(scale[self.submodel.members], scale)
 
     def pair_log_odds(self, first: Indices, second: Indices, cross: Floats) -> Floats:
-        """Of flipping pairs of single columns, given S[first, second]."""
+        """The log odds of flipping pairs of single columns, given S[first, second]."""
         fit, volume = self.pair_terms(first, second, cross)
         return self.prior_gains[first] + self.prior_gains[second] + fit - volume
 

@@ -70,6 +70,8 @@ class Scans:
 
 @dataclass(frozen=True)
 class Adaptation:
+    """All that some chains have learnt about the posterior so far."""
+
     sites: Sites
     modes: KnownModes
     frequencies: Floats  # how often each column has lately been included
@@ -97,7 +99,7 @@ def init(
     positions: Sequence[Position],
     rng: np.random.Generator,
 ) -> Adaptation:
-    """For chains that start at these positions."""
+    """What can be known before chains start at these positions."""
     sites = sites_at(problem, positions[0].predictor(problem))
     frequencies = np.mean([position.included for position in positions], axis=0)
     effort = np.ones(problem.n_columns)
@@ -160,7 +162,7 @@ def adapt(
 
 
 def adapt_step_sizes(learnt: Adaptation, batches: Sequence[Batch]) -> Adaptation:
-    """After one batch of each chain, which also moves the count of iterations on."""
+    """Adapt the Hamiltonian moves to one batch of each chain, and count its iterations."""
     accepted = np.sum([batch.accepted for batch in batches], axis=0)
     tried = np.sum([batch.tried for batch in batches], axis=0)
     surplus = (accepted - TARGET_ACCEPTANCE * tried) / np.maximum(tried, 1)
@@ -192,7 +194,7 @@ def rescan(problem: Problem, learnt: Adaptation, positions: Sequence[Position]) 
 def with_modes(
     problem: Problem, learnt: Adaptation, modes: list[PosteriorMode], positions: Sequence[Position]
 ) -> Adaptation:
-    """After a search has found more modes."""
+    """Plan the jumps again, after a search has found more modes."""
     uncollapsed = _find_uncollapsed(problem, learnt.sites, learnt.frequencies, modes, positions)
     return replace(learnt, modes=know_modes(problem, modes, learnt.effort, uncollapsed))
 

@@ -52,7 +52,7 @@ class Tuning:
 
 
 class HyperMoments(NamedTuple):
-    """Of each log scale, and last of the number of included groups that share a probability."""
+    """The moments of each log scale, and last of the count that `Dependence` keeps."""
 
     mean: Floats
     square: Floats
@@ -196,7 +196,7 @@ def _empty_state(position: Position, base: Floats, room: int, *, root_rows: int)
 
 
 def _scale_state(problem: Problem, log_scales: Floats) -> ScaleState:
-    """For a target that was made from `problem.at(log_scales)`."""
+    """The kernel's record of the scales, for a target made from `problem.at(log_scales)`."""
     scales, (powers, classes) = problem.scales, problem.scale_classes
     return ScaleState(
         log_scales=log_scales.copy(),
@@ -215,7 +215,7 @@ def _scale_state(problem: Problem, log_scales: Floats) -> ScaleState:
 
 
 def _empty_output(problem: Problem, scored: ScoredFlips, n_draws: int, largest: int) -> Output:
-    """With room for one more draw, in which each iteration is written whether it is kept or not."""
+    """There is room for one more draw, where each iteration is written even if it isn't kept."""
     n_scales, entries = len(problem.scales), (n_draws + 1) * largest
     return Output(
         visits=np.zeros(problem.n_columns),

@@ -21,7 +21,10 @@ HEAVY_MODE = 0.05
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """`r_hat` and `ess` are for each column's effect and then each scale; NaN if unchecked."""
+    """How well the chains have mixed, within the modes and between them.
+
+    `r_hat` and `ess` are for each column's effect and then each scale; NaN if unchecked.
+    """
 
     r_hat: Floats
     ess: Floats
@@ -38,7 +41,7 @@ class Diagnostics:
 def diagnose(
     problem: Problem, modes: list[PosteriorMode], rounds: Rounds, length: int
 ) -> Diagnostics:
-    """From `length` evenly spaced draws of every chain."""
+    """Compute the diagnostics from `length` evenly spaced draws of every chain."""
     chains = len(rounds[0])
     draws = spaced_draws(rounds, chains, length)
     is_checked = (mean_inclusion(rounds) > LEAST_CHECKED_PIP) & ~problem.groups.is_spike

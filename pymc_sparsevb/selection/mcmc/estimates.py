@@ -39,7 +39,7 @@ def all_batches(rounds: Rounds) -> list[Batch]:
 
 
 def count_iterations(rounds: Rounds) -> int:
-    """Of all the chains together."""
+    """The iterations of all the chains together."""
     return sum(batch.iterations for batch in all_batches(rounds))
 
 
@@ -74,7 +74,7 @@ def marginals(problem: Problem, rounds: Rounds, sites: Sites, scanned: EffectMom
 
 
 def monte_carlo_errors(problem: Problem, rounds: Rounds) -> StandardErrors:
-    """By the method of batch means. A spike's effect counts towards its slab's column."""
+    """Standard errors by batch means. A spike's effect counts towards its slab's column."""
     groups = problem.groups
     moments = np.array(
         [[(b.inclusion, b.effects.first, b.effects.second) for b in batches] for batches in rounds]
@@ -90,7 +90,7 @@ def monte_carlo_errors(problem: Problem, rounds: Rounds) -> StandardErrors:
 
 
 def hyper_errors(rounds: Rounds) -> Floats:
-    """Of the means in `HyperMoments`, in units of their sds."""
+    """The standard errors of the means in `HyperMoments`, in units of their sds."""
     moments = np.array([[batch.hyper for batch in batches] for batches in rounds])
     return _errors(np.concatenate([np.ones_like(moments[:, :, :1]), moments], axis=2)).mean
 

@@ -58,7 +58,10 @@ def sample_fixed_length(
     mapper: Mapper,
     report: Report,
 ) -> ChainFit:
-    """`tune` and `draws` count sweeps. After Ctrl-C, each chain has the same, smaller number."""
+    """Run chains from dispersed starts for a set number of sweeps.
+
+    `tune` and `draws` count sweeps. After Ctrl-C, each chain has the same, smaller number.
+    """
 
     def start(number: int, generator: np.random.Generator) -> Ensemble:
         position = dispersed_start(problem, modes, number, generator)
@@ -134,16 +137,17 @@ class FixedLength:
 
 
 def _search_from_chains(run: Run) -> Run:
-    """A chain may have wandered into a mode that the search missed."""
+    """Climb from where each chain is, since it may have found a mode that the search missed."""
     return search_from(run, [each.positions[0] for each in run.ensembles]) or run
 
 
 def dispersed_start(
     problem: Problem, modes: list[PosteriorMode], number: int, rng: np.random.Generator
 ) -> Position:
-    """Where there are several modes, each has a chain. The others start at a model from the prior.
+    """The starting position of the chain with this number.
 
-    The scales and the effects are scattered at least twice as widely as their posterior.
+    Where there are several modes, each has a chain. The others start at a model from the prior. The
+    scales and the effects are scattered at least twice as widely as their posterior.
     """
     mode = modes[number % len(modes)]
     sds = np.clip(DISPERSION * mode.spreads, NARROWEST_START, WIDEST_START)

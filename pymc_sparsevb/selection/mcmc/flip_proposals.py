@@ -133,6 +133,6 @@ def _single_rates(
 
 
 def _expected_proposals(inclusion: Floats, rates: Floats) -> float:
-    """In one iteration, given the probabilities of each pair's first and second group."""
+    """How many pairs an iteration proposes, given the probabilities of their two groups."""
     first, second = (np.array([1 - each, each]) for each in inclusion)
     return np.einsum("am,bm,abm->", first, second, rates.reshape(2, 2, -1))

@@ -35,7 +35,7 @@ class KnownModes:
 def know_modes(
     problem: Problem, modes: list[PosteriorMode], effort: Floats, uncollapsed: Flags
 ) -> KnownModes:
-    """With the sites and the weights that the search gave them."""
+    """Connect the modes, with the sites and the weights that the search gave them."""
     sites = [sites_for(problem, mode) for mode in modes]
     return connect_modes(problem, modes, sites, mode_weights(modes), effort, uncollapsed)
 

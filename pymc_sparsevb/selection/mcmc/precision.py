@@ -23,7 +23,10 @@ STANDARD_SCORES = np.linspace(2, 5, 61)  # of the tolerance, from one doubtful c
 def column_shortfalls(
     problem: Problem, rounds: Rounds, caution: float = 1.0, *, of_sds: bool = True
 ) -> Floats:
-    """With `caution`, the goals for single errors are those of a run that many times as long."""
+    """How many times longer the run must be, for each column to meet its goals.
+
+    With `caution`, the goals for single errors are those of a run that many times as long.
+    """
     errors = monte_carlo_errors(problem, rounds)
     inclusion_goal = min(INCLUSION_GOAL / np.sqrt(caution), _goal_at_risk(errors.inclusion))
     of_moments = np.maximum(errors.mean, errors.sd) if of_sds else errors.mean

@@ -69,7 +69,10 @@ def sample_until_precise(
     *,
     coarseness: int = 1,
 ) -> ChainFit:
-    """`mapper` runs the chains on threads. `coarseness` divides the length of the run."""
+    """Run chains from the modes until their estimates are precise.
+
+    `mapper` runs the chains on threads. `coarseness` divides the length of the run.
+    """
     starts = [modes[k % len(modes)].position for k in range(max(chains, LEAST_CHAINS))]
     length = int(FIRST_ROUND_LENGTH * np.clip(MANY_ROWS / problem.n_rows, LEAST_FACTOR, 1))
     least = LEAST_ROUNDS * LEAST_CHAINS * length // coarseness

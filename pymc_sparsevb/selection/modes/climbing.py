@@ -91,7 +91,7 @@ def neighbours(problem: Problem, fitted: FittedModel) -> Iterator[FittedModel]:
 
 
 def pushed(problem: Problem, position: Position, log_factor: float) -> Position:
-    """With the slabs wider by exp(log_factor), and the noise smaller by as much."""
+    """The position with its slabs wider by exp(log_factor), and its noise smaller by as much."""
     log_scales = position.log_scales.copy()
     for number, scale in enumerate(problem.scales):
         if power := -scale.noise_power or scale.slab_power:

@@ -42,7 +42,7 @@ class LinearModel:
     n_rows: int
 
     def root(self, kept: Indices) -> Floats:
-        """Of the covariance of the effects, with only these columns in."""
+        """A square root of the covariance of the effects, with only these columns in."""
         matrix = self.gram[np.ix_(kept, kept)]
         np.fill_diagonal(matrix, matrix.diagonal() * (1 + JITTER) + self.precision[kept])
         return inverse_root(matrix)
@@ -99,7 +99,10 @@ def _drop_gains(root: Floats, mean: Floats, log_odds: Floats, groups: Indices) -
 def _still_gaining(
     root: Floats, mean: Floats, log_odds: Floats, groups: Indices, leaving: Indices
 ) -> Flags:
-    """Of twins, each is free to drop while the other is in. This keeps the second."""
+    """Which of the leaving columns still gain once those before them have gone.
+
+    Of twins, each is free to drop while the other is in. This keeps the second.
+    """
     gains = _gains_in_turn(root[leaving], mean[leaving], log_odds[leaving])
     return (np.bincount(groups[leaving], gains)[groups[leaving]] > 0) | (
         groups[leaving] == groups[leaving[0]]
@@ -107,7 +110,7 @@ def _still_gaining(
 
 
 def _gains_in_turn(rows: Floats, mean: Floats, log_odds: Floats) -> Floats:
-    """Of dropping columns one after another, given their rows of the root. There may be a batch."""
+    """The log odds of dropping columns one after another, for one set of them or a batch."""
     covariance, diagonal = rows @ rows.swapaxes(-1, -2), np.arange(rows.shape[-2])
     covariance[..., diagonal, diagonal] *= 1 + 100 * JITTER
     factor = np.linalg.cholesky(covariance)

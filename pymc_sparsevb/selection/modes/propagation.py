@@ -69,7 +69,10 @@ def is_separated(problem: Problem, subset: Subset) -> bool:
 
 
 def propagate(problem: Problem, subset: Subset) -> Propagated:
-    """From Laplace's sites. The sites' squared norms are for the subset's columns alone."""
+    """Run expectation propagation within one model.
+
+    From Laplace's sites. The sites' squared norms are for the subset's columns alone.
+    """
     short, mode = problem.restrict(subset.members), subset.mode
     sites = make_sites(short, mode.predictor, mode.slope, mode.curvature)
     last = np.full(2, np.inf)
@@ -131,7 +134,7 @@ def _row_variances(columns: Floats, root: Floats) -> Floats:
 
 
 def _nodes(mean: Floats, variance: Floats, cavity_mean: Floats, cavity_variance: Floats) -> Floats:
-    """In order down each column. They resolve the posterior, the cavity and a wall at zero."""
+    """Quadrature nodes, sorted for each row, that resolve the posterior, the cavity and a wall."""
     reach = np.abs(mean) + NORMAL_NODES.max() * np.sqrt(variance) + 1
     wall = NEAREST_NODE * (reach / NEAREST_NODE) ** WALL_STEPS
     normals = [

@@ -64,6 +64,7 @@ class _Climbs:
     passed: list[Position] = field(default_factory=list)
 
     def climb(self, fitted: FittedModel) -> None:
+        """Move to the best neighbour until none is better, or the path joins an earlier one."""
         earlier = self.passed.copy()
         for _ in range(MOST_MODEL_STEPS):
             if any(is_near(fitted, each) for each in earlier):

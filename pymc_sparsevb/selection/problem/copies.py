@@ -16,6 +16,7 @@ from pymc_sparsevb.selection.problem.regression import Problem
 def average_copies(
     problem: Problem, marginals: Marginals, errors: StandardErrors
 ) -> tuple[Marginals, StandardErrors]:
+    """The estimates and their errors, averaged within each set of identical columns."""
     labels, signs = _label_copies(problem)
     if (copied := np.bincount(labels)[labels] > 1).sum() == 0:
         return marginals, errors

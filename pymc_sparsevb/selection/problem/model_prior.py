@@ -40,7 +40,7 @@ class ModelPrior:
         return cls(Groups(indicators, spiked, (inclusion > 0) & (inclusion < 1)), inclusion, shared)
 
     def restrict(self, chosen: Indices) -> "ModelPrior":
-        """With the other columns held out of the model. Each chosen one becomes a group."""
+        """The prior with all other columns held out. Each chosen one becomes a group."""
         shared = self.shared and replace(self.shared, columns=self.shared.columns[chosen])
         return ModelPrior.of(self.inclusion[chosen], shared=shared)
 
@@ -90,7 +90,7 @@ class ModelPrior:
         return float(np.log1p(-own[left_out]).sum())
 
     def given_shared(self, log_odds: Floats | float) -> "ModelPrior":
-        """With the shared probability's log odds as the reference, for methods that plug it in."""
+        """The prior with these log odds plugged in for the shared probability's."""
         if self.shared is None:
             return self
         log_odds = np.clip(log_odds, -LARGEST_LOG_ODDS, LARGEST_LOG_ODDS)
@@ -98,7 +98,7 @@ class ModelPrior:
         return replace(self, inclusion=np.where(self.shared.columns, plugged_in, self.inclusion))
 
     def given_others(self, included: Flags) -> "ModelPrior":
-        """With each indicator's probability conditional on the others' values in this model."""
+        """The prior with each probability conditional on the other indicators of this model."""
         if self.shared is None:
             return self
         others = (included & self.is_shared).sum() - included[self.groups.of_column]

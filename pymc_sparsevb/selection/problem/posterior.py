@@ -96,6 +96,6 @@ class Draws:
         return Position.of(problem, self.column[own], self.effect[own], self.log_scales[draw])
 
     def fold_spikes(self, problem: Problem) -> "Draws":
-        """With each spike's effect in its slab's column."""
+        """The draws with each spike's effect in its slab's column."""
         slabs = np.append(np.flatnonzero(~problem.groups.is_spike), problem.groups.spiked)
         return replace(self, column=slabs[self.column])

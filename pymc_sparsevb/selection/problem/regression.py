@@ -58,7 +58,7 @@ class Problem:
         return self if is_dense else self.changed(columns=self.columns[:])
 
     def restrict(self, chosen: Indices) -> "Problem":
-        """With the other columns held out of the model. Each chosen one becomes a group."""
+        """The problem with all other columns held out. Each chosen one becomes a group."""
         return replace(
             self,
             columns=self.columns[chosen],
@@ -69,18 +69,18 @@ class Problem:
         )
 
     def take(self, rows: Indices) -> "Problem":
-        """With only these rows of the data."""
+        """The problem with only these rows of the data."""
         columns, likelihood = self.columns.take(rows, axis=1), self.likelihood.take(rows)
         return replace(self, columns=columns, offset=self.offset[rows], likelihood=likelihood)
 
     def changed(self, **fields: Any) -> "Problem":
-        """With other priors or weights, and without another pass over the columns."""
+        """The problem with other priors or weights, made without another pass over the columns."""
         problem = replace(self, **fields)
         vars(problem).update(squared_norms=self.squared_norms)
         return problem
 
     def at(self, log_scales: Floats, model_prior: ModelPrior | None = None) -> "Problem":
-        """With the variances that these scales give, and perhaps another prior on models."""
+        """The problem with the variances that these scales give, and any other prior on models."""
         fields: dict[str, Any] = {} if model_prior is None else {"model_prior": model_prior}
         if self.scales:
             factors = self.variance_factors(log_scales)

@@ -68,7 +68,7 @@ class Scale:
         return 1 / self.variance(self.log_density)
 
     def variance(self, log_density: Floats) -> float:
-        """Of u under a density on the grid, with each cell's mass spread evenly over the cell."""
+        """The variance of u under a density on the grid, with each cell's mass spread over it."""
         probabilities = softmax(log_density)
         between = probabilities @ (self.grid - probabilities @ self.grid) ** 2
         return float(between + self.spacing**2 / 12)

@@ -114,7 +114,7 @@ def test_values_slopes_and_draws(name):
 
 @pytest.mark.parametrize("name", TUNED)
 def test_closed_forms_match_the_general_route(name):
-    (_, tuned, points), (_, general, _) = read(TUNED[name]), read(TUNED[name], tune=False)
+    (_, tuned, points), (_, general, _) = read(TUNED[name]), read(TUNED[name], closed_forms=False)
     assert expand(tuned, points)[1] == pytest.approx(expand(general, points)[1], rel=1e-5, abs=1e-5)
     ratios = []
     for problem in (tuned, general):

@@ -1,4 +1,4 @@
-"""The tree sampler, the Markov walk, and what a result of fit_bas can be asked."""
+"""The tree sampler, the Markov chains, and what a result of fit_bas can be asked."""
 
 import arviz as az
 import numpy as np

@@ -1,12 +1,13 @@
 """The prior on models, against its definition."""
 
+from itertools import product
+
 import numpy as np
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.integrate import quad_vec
 from scipy.sparse import csr_array
 
-from pymc_sparsevb.reading.affine.forms import product
 from pymc_sparsevb.selection.averaging.group_prior import GroupPrior, log_priors
 from pymc_sparsevb.selection.problem.beta_binomial import BetaBinomial
 from pymc_sparsevb.selection.problem.model_prior import ModelPrior
