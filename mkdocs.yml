@@ -16,7 +16,7 @@ nav:
   - Simulation study: simulation_study.md
   - Performance: performance.md
   - Architecture: architecture.md
-  - extending.md
+  - Extending: extending.md
   - Contributing: contributing.md
 validation:
   omitted_files: warn

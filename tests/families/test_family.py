@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+from pymc_sparsevb.families.registry import FAMILIES
 from pymc_sparsevb.families.tables import read_row
 from pymc_sparsevb.graph.evaluate import evaluate
-from tests.possibilistic.test_invariance import FAMILIES
 
 DECLARED = [(family, name) for family in FAMILIES for name in family.distributions]
 OTHER = np.array([1.0, 2, 5, 3, 1, 4])  # values of a distribution's other parameter

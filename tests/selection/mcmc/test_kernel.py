@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from pymc_sparsevb.families.registry import FAMILIES
 from pymc_sparsevb.selection.linear.sites import make_sites, sites_at
 from pymc_sparsevb.selection.mcmc import adaptation
 from pymc_sparsevb.selection.mcmc.chain import Tuning, step
@@ -20,7 +21,6 @@ from pymc_sparsevb.selection.problem.model_prior import ModelPrior
 from pymc_sparsevb.selection.problem.posterior import Position
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.problem.scales import Scale
-from tests.possibilistic.test_invariance import FAMILIES
 from tests.problems import arbitrary_mode_jumps, make_problem, random_problem
 
 pytestmark = pytest.mark.numerics
