@@ -35,7 +35,7 @@ def draw_poisson(means: Floats, count: int, rng: np.random.Generator) -> Floats:
 def draw_binomial(
     trials: Floats, probabilities: Floats, count: int, rng: np.random.Generator
 ) -> Floats:
-    """`count` columns for each column of chances."""
+    """`count` columns for each column of probabilities."""
     rarer = np.minimum(probabilities, 1 - probabilities)
     if count < LEAST_COUNT or not (trials * rarer).max() < LARGEST_MEAN:
         return rng.binomial(trials.astype(int), np.repeat(probabilities, count, axis=1)).astype(

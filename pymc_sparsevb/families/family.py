@@ -1,4 +1,4 @@
-"""What a response family owns. Everything else in the package sees a family through this alone."""
+"""What a response family owns. The readers and the numerics ask nothing else of a new one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -29,12 +29,15 @@ class Family(ABC):
     weights: Floats
 
     name: ClassVar[str]  # as messages show it
-    # The classes of PyMC that this family reads, each with a role for every parameter of its random
-    # variable, in order. The role "mean" is what the inverse link gives.
+    # The classes of PyMC that this family reads, each with a role for every parameter of its
+    # `rv_op`, in order. Those may not be the constructor's: pm.Exponential(lam) has the scale,
+    # 1 / lam. One role is "mean": the expectation, for one trial, which the inverse link gives.
     distributions: ClassVar[Mapping[str, tuple[str, ...]]]
     is_quadratic: ClassVar[bool] = False  # if so, Gaussian sites are the likelihood itself
-    is_discrete: ClassVar[bool] = False
-    has_noise: ClassVar[bool] = False  # whether the other parameter is a scale that may be unknown
+    is_discrete: ClassVar[bool] = False  # if so, `fit_im` allows for ties and for jumps
+    # Whether the other parameter is a noise scale that may be unknown. That is for the Gaussian
+    # alone, since the moves of the scales take the log-likelihood to be a sum of squares.
+    has_noise: ClassVar[bool] = False
     # The size of a predictor up to which the mean keeps enough digits to tell what the link is.
     predictor_range: ClassVar[float] = 25.0
 
@@ -51,7 +54,7 @@ class Family(ABC):
     def derivatives(self, predictor: Floats) -> Derivatives:
         """Each row's log-likelihood, less `constants`, with its slope and negated curvature.
 
-        The predictor may have further axes, so use only operations that broadcast.
+        The predictor, `y` and `weights` may have a further axis, so use what broadcasts.
         """
 
     @property
@@ -87,11 +90,12 @@ class Family(ABC):
 
     @property
     def n_observations(self) -> float:
-        """The sample size, as BIC counts it."""
+        """The sample size, as BIC counts it. By default the weights are numbers of trials."""
         return float(self.weights.sum())
 
     @property
     def is_binary(self) -> bool:
+        """Whether every response is one trial, so that cross-validation can report an accuracy."""
         return False
 
     @property

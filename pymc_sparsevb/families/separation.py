@@ -1,4 +1,4 @@
-"""Whether a regression of counts has a maximum likelihood estimate (Albert and Anderson, 1984)."""
+"""Whether a regression has a maximum likelihood estimate (Albert and Anderson, 1984)."""
 
 import numpy as np
 

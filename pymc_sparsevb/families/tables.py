@@ -10,11 +10,12 @@ from pymc_sparsevb.families.spline import Spline
 
 
 class Rows(NamedTuple):
-    """The log-likelihood as data, so that compiled code serves every family. Row i gives
+    """The log-likelihood as data. Row i gives
 
         counts[i] * spline(signs[i] * eta - centres[i]) + other_counts[i] * other(eta)
 
-    up to a constant. `other_counts` is empty where no row has that term.
+    which must equal the first value of `Family.derivatives`. The signs are 1 or -1. `other_counts`
+    is empty where no row has that term.
     """
 
     counts: Floats

@@ -21,7 +21,9 @@ def check_for_method(regression: Regression, method: str) -> None:
         return
     masked = problem.groups.indicators[problem.groups.indicators >= 0]
     departures = {
-        f"a {problem.likelihood.name} response": not isinstance(problem.likelihood, Probit),
+        f"a response of the {problem.likelihood.name} family": not isinstance(
+            problem.likelihood, Probit
+        ),
         "several trials in a row": (problem.likelihood.weights != 1).any(),
         "hyperparameters": regression.scales or regression.rates,
         "a two-Normal mixture": len(problem.groups.spiked),

@@ -124,12 +124,12 @@ def _line_through(x: Floats, y: Floats) -> tuple[Floats, Floats] | None:
 def _match(
     function: Callable[[Floats], Floats],
     shape: tuple[int, ...],
+    mean: Callable[[Floats], Floats],
     link: Callable[[Floats], Floats],
-    inverse: Callable[[Floats], Floats],
 ) -> tuple[Floats, Floats] | None:
-    """The slope and intercept for which function(t) = link(slope * t + intercept) everywhere."""
+    """The slope and intercept for which function(t) = mean(slope * t + intercept) everywhere."""
     with np.errstate(all="ignore"):
-        ends = inverse(function(np.multiply.outer([0.0, 1.0], np.ones(shape))))
+        ends = link(function(np.multiply.outer([0.0, 1.0], np.ones(shape))))
         # A row with no exposure has an infinite intercept, and any slope. It takes the others'.
         is_fixed = np.isinf(ends[0]) & (ends[0] == ends[1])
         slope, intercept = ends[1] - ends[0], ends[0]
@@ -140,7 +140,7 @@ def _match(
             return None
         scores = _test_scores(shape)
         found = function((scores - np.where(is_fixed, 0.0, intercept)) / slope)
-        expected = link(np.where(is_fixed, intercept, scores))
+        expected = mean(np.where(is_fixed, intercept, scores))
     # Rounding is forgiven, but not a floor or a ceiling, however small: that is a clip.
     precision = np.finfo(pytensor.config.floatX).eps
     with np.errstate(invalid="ignore"):

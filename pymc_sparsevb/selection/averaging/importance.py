@@ -1,4 +1,4 @@
-"""Importance sampling within each model of a binary or count regression.
+"""Importance sampling within each model of a non-Gaussian regression.
 
 Laplace's method takes a model's posterior to be the Gaussian at its mode. With few events, or near
 separation, the real one is skewed and far wider. In the coordinates z that make that Gaussian

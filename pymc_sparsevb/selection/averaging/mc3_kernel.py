@@ -107,7 +107,7 @@ def take_steps(
             else:
                 evidence, _ = fit(space, fitted, model, moves % REFIT_EVERY != 0)
             if evidence.log_evidence == -np.inf:
-                # At the very edge of dependence, rounding can decide either way.
+                # At the very edge of collinearity, rounding can decide either way.
                 _toggle(model, flips)
                 evidence, _ = fit(space, fitted, model, False)
             else:

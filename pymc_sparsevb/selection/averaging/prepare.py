@@ -175,7 +175,7 @@ def _iterated(
     prior: Floats,
     is_criterion: bool,
 ) -> _Layout:
-    """For a binary or count response, whose rows' weights change from one model to the next.
+    """The layout for a non-Gaussian response, whose rows' weights differ between models.
 
     So the terms outside the mask can't be projected out for good, and stay as the first columns.
     """

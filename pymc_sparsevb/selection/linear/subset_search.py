@@ -97,7 +97,8 @@ def _promising_moves(
 ) -> Iterator[tuple[Indices, Floats]]:
     """Sets of columns to flip, boldest first, each with a guess at the effects afterwards."""
     members, mode = subset.members, subset.mode
-    # The fit follows the likelihood's curvature; the bound's volume follows that of z, which is 1.
+    # The fit follows the likelihood's curvature; the bound's volume follows the augmented
+    # weights, which `standardise` has made 1.
     sites = make_sites(problem, mode.predictor, mode.slope, mode.curvature)
     fit = scan(problem, sites, members, problem.offset)
     guess, rows = fit.conditional_moments()[0], fit.member_rows()

@@ -86,7 +86,7 @@ class Adaptation:
     @property
     def is_multimodal(self) -> bool:
         """Whether a likely model has a likely rival that single flips seldom reach."""
-        weights = np.maximum(mode_weights(self.modes.modes), self.modes.weights)
+        weights = np.maximum(mode_weights(self.modes.modes), self.modes.shares)
         return int((weights > RIVAL_WEIGHT).sum()) > 1 or any(
             np.abs(log_odds).min() < RIVAL_LOG_ODDS and not self.modes.uncollapsed[list(pair)].any()
             for pair, log_odds in self.pair_odds.items()
@@ -128,7 +128,7 @@ def plan(problem: Problem, learnt: Adaptation) -> Tuning:
     # So such a mode lends the sites that expectation propagation found for it.
     pairs = zip(known.modes, known.sites, strict=True)
     sites = [own if mode.is_separated else learnt.sites for mode, own in pairs]
-    return Tuning(sites, known.weights / known.weights.sum(), schedule, known.jumps, learnt.scored)
+    return Tuning(sites, known.shares / known.shares.sum(), schedule, known.jumps, learnt.scored)
 
 
 def adapt(
@@ -150,7 +150,7 @@ def adapt(
     if shortfall is not None:
         # Each column aims at half of its allowance, and the root damps the step towards that.
         effort = np.clip(effort * np.clip(np.sqrt(2 * shortfall), *EFFORT_CHANGES), 1.0, MAX_EFFORT)
-    weights = known.weights
+    weights = known.shares
     if len(modes := known.modes) > 1:
         # A mode in which the chains are found weighs more than it may have looked.
         labels = distances_of(modes, [batch.end for batch in batches]).argmin(axis=1)

@@ -73,7 +73,7 @@ class Batch:
 
     end: Position
     iterations: int
-    inclusion: Floats  # Rao-Blackwellised, where that of `effects` counts the visits
+    inclusion: Floats  # Rao-Blackwellised, whereas `effects.inclusion` counts the visits
     effects: EffectMoments
     hyper: HyperMoments
     rows: RowMoments

@@ -14,7 +14,7 @@ from pymc_sparsevb.selection.problem.regression import Problem
 
 # A jump costs about a flip for each included column. An iteration may spend this many flips on a
 # pair of modes, or this many multiplications if that is more. Its two directions share one turn.
-FLIPS_PER_PAIR, MULTIPLICATIONS, MOST_TRIES = 3.0, 1e5, 0.95
+FLIPS_PER_PAIR, MULTIPLICATIONS, HIGHEST_RATE = 3.0, 1e5, 0.95
 HALF_A_FLIP = 9  # the squared distance in the scales, in sds, that counts as half a flip
 # The weights are approximate, so even a mode that looks negligible gets this share of the tries.
 LEAST_SHARE = 0.03
@@ -27,7 +27,7 @@ class KnownModes:
 
     modes: list[PosteriorMode]
     sites: list[Sites]
-    weights: Floats  # roughly, their shares of the posterior
+    shares: Floats  # of the posterior, roughly
     jumps: ModeJumps
     uncollapsed: Flags  # the columns that move alone; no jump flips one
 
@@ -94,7 +94,7 @@ def plan_mode_jumps(
         shifts=np.array([each.shifts for each in sites]),
         squared_norms=np.array([each.squared_norms for each in sites]),
         ends=ends,
-        rates=shares * np.minimum(tries, MOST_TRIES / shares.sum(axis=1))[:, None],
+        rates=shares * np.minimum(tries, HIGHEST_RATE / shares.sum(axis=1))[:, None],
         flips=np.ascontiguousarray(flips),
         starts=np.searchsorted(pair, np.arange(len(ends) + 1)),
     )

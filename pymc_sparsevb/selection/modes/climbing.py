@@ -76,7 +76,7 @@ def neighbours(problem: Problem, fitted: FittedModel) -> Iterator[FittedModel]:
     position, subset = fitted.position, fitted.subset
     now = problem.around(position.included, position.log_scales)
     if fitted.propagated is None:
-        if problem.model_prior.shared is not None:
+        if not problem.model_prior.is_independent:
             subset = fit_subset(now, subset.members, position.effects, laplace=True)
         if (better := improve_subset(now, subset, laplace=True)) is not None:
             moved = Position.of(problem, better.members, better.mode.point, position.log_scales)

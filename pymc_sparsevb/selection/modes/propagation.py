@@ -71,7 +71,7 @@ def is_separated(problem: Problem, subset: Subset) -> bool:
 def propagate(problem: Problem, subset: Subset) -> Propagated:
     """Run expectation propagation within one model.
 
-    From Laplace's sites. The sites' squared norms are for the subset's columns alone.
+    It starts from Laplace's sites. The sites' squared norms are for the subset's columns alone.
     """
     short, mode = problem.restrict(subset.members), subset.mode
     sites = make_sites(short, mode.predictor, mode.slope, mode.curvature)

@@ -36,7 +36,8 @@ from pymc_sparsevb.selection.problem.regression import Problem
 MOST_ROUNDS = 3  # a best mode that keeps changing after these is a dense posterior's
 MOST_MODES = 8  # the jumps between them grow with the square
 MOST_RECOMBINED = 4  # and the triples with the cube
-MOST_SEPARATED = 40  # such models are slow to weigh, and where so many separate, no few can matter
+# Models that separate the rows are slow to weigh, and if so many do, none holds much mass.
+MOST_SEPARATED = 40
 FAR_PUSH = np.log(100.0)  # a far start has slabs 100 times wider and noise 100 times smaller
 SAME_SCALES = 2.0  # in their posterior sds
 NEGLIGIBLE = 10.0  # a mode this far below the best, in log mass, is dropped

@@ -48,9 +48,7 @@ def _label_copies(problem: Problem) -> tuple[Indices, Floats]:
         *np.ldexp(mantissas.astype(np.float32).astype(float), exponents),
         problem.slab_mean * signs,
         problem.slab_variance,
-        problem.model_prior.inclusion,
-        problem.model_prior.is_shared[problem.groups.of_column],
-        problem.groups.is_spike,
+        *problem.model_prior.traits,
         problem.scale_classes.of_column,
     ]
     labels = _number_alike(traits)

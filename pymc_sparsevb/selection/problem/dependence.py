@@ -2,8 +2,8 @@
 
     log p(model) = the sum of each included group's own log odds + a term that couples the groups
 
-Both Markov kernels get the change in the second term from `coupling_log_odds`, so a new kind of
-dependence between indicators goes here.
+The second term is a table, by how many of some indicators are 1. Both Markov kernels get its change
+from `coupling_log_odds`. docs/extending.md lists what any other kind of dependence would touch.
 """
 
 from typing import NamedTuple

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import expit, logit
 
-from pymc_sparsevb.arrays import NO_INDICES, Flags, Floats, Indices
+from pymc_sparsevb.arrays import NO_INDICES, Array, Flags, Floats, Indices
 from pymc_sparsevb.selection.problem.beta_binomial import BetaBinomial
 from pymc_sparsevb.selection.problem.dependence import Dependence
 from pymc_sparsevb.selection.problem.groups import Groups
@@ -43,6 +43,15 @@ class ModelPrior:
         """The prior with all other columns held out. Each chosen one becomes a group."""
         shared = self.shared and replace(self.shared, columns=self.shared.columns[chosen])
         return ModelPrior.of(self.inclusion[chosen], shared=shared)
+
+    @property
+    def is_independent(self) -> bool:
+        return self.shared is None
+
+    @property
+    def traits(self) -> list[Array]:
+        """Two columns can trade places under the prior if they agree in each of these."""
+        return [self.inclusion, self.is_shared[self.groups.of_column], self.groups.is_spike]
 
     @cached_property
     def log_odds(self) -> Floats:

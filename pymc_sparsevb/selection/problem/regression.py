@@ -90,10 +90,8 @@ class Problem:
 
     def around(self, included: Flags, log_scales: Floats) -> "Problem":
         """The problem without hyperparameters that gives the right odds for one flip from here."""
-        has_dependence = self.model_prior.shared is not None
-        return self.at(
-            log_scales, self.model_prior.given_others(included) if has_dependence else None
-        )
+        prior = self.model_prior
+        return self.at(log_scales, None if prior.is_independent else prior.given_others(included))
 
     def variance_factors(self, log_scales: Floats) -> Floats:
         """By how much these scales multiply the variance of each class, the noise included."""

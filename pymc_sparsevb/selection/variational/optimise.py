@@ -45,7 +45,7 @@ def mean_field_steps(problem: Problem, first: Position, report: Report) -> Itera
     likelihood = problem.likelihood
     if (
         problem.scales
-        or problem.model_prior.shared
+        or not problem.model_prior.is_independent
         or problem.groups.wide
         or not isinstance(likelihood, Probit)
     ):

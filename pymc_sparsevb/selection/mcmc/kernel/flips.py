@@ -113,38 +113,39 @@ def _propose(
     included, size = state.included, len(flips)
     # The last effect to leave hands its standard score to the first to enter, so that twins trade
     # freely. Leaving backwards and entering forwards makes the whole move its own inverse.
-    log_odds, score = 0.0, rng.standard_normal()
+    log_odds, standard_score = 0.0, rng.standard_normal()
     for turn in range(2 * size):
         j, leaving = flips[size - 1 - turn if turn < size else turn - size], turn < size
         if included[j] != leaving:
             continue
         if leaving and not uncollapsed[j]:
-            gain, score = _leave(target, state, j)
+            gain, standard_score = _leave(target, state, j)
             log_odds += gain
             continue
-        pivot, own_score = regress(target, state, j)
+        pivot, score = regress(target, state, j)
         mean, sd = (
-            _given_the_rest(target, state, j, pivot, own_score) if leaving else own_score / pivot,
+            _given_the_rest(target, state, j, pivot, score) if leaving else score / pivot,
             pivot**-0.5,
         )
         log_odds += (1 - 2 * leaving) * _entry_log_odds(target, j, pivot, mean)
         if leaving:
-            score = (state.effects[j] - mean) / math.copysign(sd, mean)
+            standard_score = (state.effects[j] - mean) / math.copysign(sd, mean)
             _shift(target, state, j, -state.effects[j])
             continue
         if uncollapsed[j]:
-            state.effects[j] = mean + math.copysign(sd, mean) * score
+            state.effects[j] = mean + math.copysign(sd, mean) * standard_score
             _shift(target, state, j, state.effects[j])
         else:
-            add_column(state, j, pivot, own_score, score)
-        score = rng.standard_normal()
+            add_column(state, j, pivot, score, standard_score)
+        standard_score = rng.standard_normal()
     return log_odds
 
 
 @macro
 def _undo(target: Target, state: State, flips: Indices, uncollapsed: Flags) -> None:
     """Take back `_propose`."""
-    collapsed_left = False  # an entry only borders the root, and leaves the rest of it as it was
+    # Adding a column only appends a row and a column to the root, and leaves the rest as it was.
+    collapsed_left = False
     for j in flips:
         collapsed_left |= state.included[j] and not uncollapsed[j]
         if uncollapsed[j]:
@@ -212,11 +213,11 @@ def move_uncollapsed(
     mean = _given_the_rest(target, state, column, pivot, score)
     gain = _entry_log_odds(target, column, pivot, mean)
     log_odds = other_log_odds + (-gain if was_included else gain)
-    flips = log_odds >= 0 or rng.random() < math.exp(log_odds)
-    if not (flips or was_included):
+    does_flip = log_odds >= 0 or rng.random() < math.exp(log_odds)
+    if not (does_flip or was_included):
         return correction
 
-    included = flips != was_included
+    included = does_flip != was_included
     new = mean + rng.standard_normal() / math.sqrt(pivot) if included else 0.0
     _shift(target, state, column, new - old)
     proposed = log_correction(target, state)

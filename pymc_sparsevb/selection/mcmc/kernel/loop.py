@@ -6,7 +6,7 @@ the log correction. Poor sites therefore slow the chain down, but can't bias it.
 
 An iteration proposes some flips (flips.py), scores others without making them
 (../rao_blackwell.py), moves the scales (scale_moves.py), may jump to another mode (mode_jumps.py),
-and redraws the effects (hamiltonian.py). A new move is one more call in `iterate`.
+and redraws the effects (hamiltonian.py). docs/extending.md says what a new move must keep true.
 """
 
 import math
@@ -46,7 +46,7 @@ def iterate(
     schedule: Schedule,
     state: State,
     no_sites: Target,
-    uncollapsed_state: State,
+    gathered: State,
     scales: ScaleState | None,
     mode_jumps: ModeJumps,
     scored: ScoredFlips,
@@ -57,9 +57,10 @@ def iterate(
 ) -> None:
     """Advance `state` in place, unless another thread sets stop[0].
 
-    `no_sites` is the target with flat sites, and `uncollapsed_state` is room for a Hamiltonian move
-    of the uncollapsed columns. Two numbers describe the state and must be kept up to date by any
-    move: its log `correction`, and the `count` of its prior's dependence.
+    `no_sites` is the target with flat sites, and `gathered` is room for a Hamiltonian move of the
+    uncollapsed columns. Every move keeps the `count` of the prior's dependence up to date. The log
+    `correction` is valid only until the flips have been scored, and the last move computes it
+    afresh.
     """
     n_draws, count = len(output.ends) - 1, count_included(target.dependence, state.included)
     kept = 0 * n_draws  # with a literal, Numba would compile the callees twice
@@ -71,9 +72,9 @@ def iterate(
             target, no_sites, schedule, state, correction, count, rng
         )
         _score_flips(target, schedule, scored, state, correction, count, iteration, output, rng)
-        if gather_uncollapsed(target, state, uncollapsed_state, schedule):
-            hamiltonian(no_sites, uncollapsed_state, schedule.uncollapsed_step_size, rng)
-            scatter_uncollapsed(target, state, uncollapsed_state)
+        if gather_uncollapsed(target, state, gathered, schedule):
+            hamiltonian(no_sites, gathered, schedule.uncollapsed_step_size, rng)
+            scatter_uncollapsed(target, state, gathered)
         if scales is not None:  # noqa: SIM102  Numba prunes only a test of its own
             if iteration % schedule.rescale_every == 0:
                 rescale(target, state, scales, schedule.uncollapsed_columns, rng)
@@ -89,7 +90,6 @@ def iterate(
                 output.hyper_squares[k] += scales.log_scales[k] ** 2
         output.hyper_sums[-1] += count
         output.hyper_squares[-1] += count * count
-        # This move comes last because it computes the correction afresh, whatever went before.
         correction, output.log_likelihoods[kept] = hamiltonian(
             target, state, schedule.collapsed_step_size, rng
         )

@@ -34,6 +34,7 @@ NON_CENTRED_STEP_LOGS = (-3, 1)  # nothing cheap tells its best length, so it to
 # The rows of `ScaleState.work`, each with an entry for every class. Given the effects, a class has
 # COUNTS Normal observations, whose standard scores have the sum of squares SQUARES. A proposal
 # would add CHANGES to its log multiplier, after the cap has taken EXCESS off that.
+# PRECISION_FACTORS is exp(-2 CHANGES).
 COUNTS, SQUARES, CHANGES, EXCESS, PRECISION_FACTORS = range(5)
 
 
@@ -173,11 +174,11 @@ def refit_collapsed(target: Target, state: State) -> None:
 
 @helper
 def follow_log_scales(
-    target: Target, state: State, scales: ScaleState, uncollapsed: Indices
+    target: Target, state: State, scales: ScaleState, uncollapsed_columns: Indices
 ) -> None:
     """Bring the target to the log scales. The uncollapsed effects keep their standard scores."""
     _changes(scales, 0, scales.log_scales[0])
-    for j in uncollapsed:
+    for j in uncollapsed_columns:
         if state.included[j] and scales.work[CHANGES, scales.classes[j]]:
             step = _rescaled_step(target, scales, j, state.effects[j])
             state.effects[j] += step
