@@ -37,7 +37,7 @@ DEFAULT_CHAINS = MOST_DEFAULT_CORES = 4  # as in pm.sample
 
 
 @dataclass(frozen=True)
-class Run:
+class Call:
     """One call of a fitter."""
 
     model: pm.Model
@@ -60,7 +60,7 @@ def start_run(
     progressbar: bool,
     var_names: Sequence[str] | None,
     cores: int | None,
-) -> Iterator[Run]:
+) -> Iterator[Call]:
     """Check the keywords, then hold the threads and the progress bar while the fitter works."""
     started = time.perf_counter()
     model = pm.modelcontext(model)
@@ -71,7 +71,7 @@ def start_run(
     # Most of a large result is prior draws, and SFC64 makes them fastest.
     rng = np.random.Generator(np.random.SFC64(seed))
     with start_workers(cores, progressbar) as (threads, report):
-        yield Run(model, chains, draws, names, seed, rng, threads, report, started)
+        yield Call(model, chains, draws, names, seed, rng, threads, report, started)
 
 
 @contextmanager
@@ -83,7 +83,7 @@ def start_workers(cores: int | None, progressbar: bool) -> Iterator[tuple[Worker
         yield threads, report
 
 
-def check_draws(run: Run, sizes: Mapping[str, int]) -> None:
+def check_draws(run: Call, sizes: Mapping[str, int]) -> None:
     """Refuse, before any work, a call whose draws would not fit in memory.
 
     `sizes` has the number of entries in one draw of each stored variable.
@@ -99,13 +99,13 @@ def check_draws(run: Run, sizes: Mapping[str, int]) -> None:
         )
 
 
-def check_regression_draws(run: Run, regression: Regression) -> None:
+def check_regression_draws(run: Call, regression: Regression) -> None:
     if run.draws:
         check_draws(run, draw_sizes(regression, run.names))
 
 
 def package_regression(
-    run: Run,
+    run: Call,
     regression: Regression,
     effects: Draws,
     groups: Mapping[str, xr.Dataset],
@@ -126,7 +126,7 @@ def package_regression(
 
 
 def package(
-    run: Run,
+    run: Call,
     draws: Mapping[str, Array],
     observations: Mapping[str, Array],
     groups: Mapping[str, xr.Dataset],

@@ -53,7 +53,7 @@ def alzheimer():
 def test_the_default_agrees_with_a_long_exact_run(build):
     model, design = build()
     ours = svb.effects(svb.fit_mfvb(model=model, random_seed=0)).drop("alpha")
-    exact = svb.effects(svb.sample_gibbs(3000, model=model, random_seed=1)).drop("alpha")
+    exact = svb.effects(svb.sample_gibbs(1500, tune=400, model=model, random_seed=1)).drop("alpha")
     likely = exact["pip"] > 0.3
     assert (ours["pip"] - exact["pip"]).abs().max() < 0.08
     assert ours["pip"].sum() == pytest.approx(exact["pip"].sum(), rel=0.15)

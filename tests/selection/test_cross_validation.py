@@ -27,7 +27,9 @@ DATA = sparse_probit(150, 200, 0, scale=0.6)
 )
 def test_it_matches_fits_made_one_by_one(method, draws, tolerance, monkeypatch):
     fold_of = np.arange(150) % 3
-    monkeypatch.setattr(cross_validation, "stratified_folds", lambda *_: fold_of)
+    monkeypatch.setattr(
+        "pymc_sparsevb.fitters.cross_validation.stratified_folds", lambda *_: fold_of
+    )
     model, plug_in = paper_model(DATA.X, DATA.y), method == "paper" or draws == 0
     table = svb.cross_validate(
         {"rho": [0.02, 0.45]}, 3, method=method, draws=draws, model=model, random_seed=0

@@ -77,6 +77,8 @@ class Problem:
         """The problem with other priors or weights, made without another pass over the columns."""
         problem = replace(self, **fields)
         vars(problem).update(squared_norms=self.squared_norms)
+        if "scales" not in fields and "scale_classes" in vars(self):
+            vars(problem).update(scale_classes=self.scale_classes)
         return problem
 
     def at(self, log_scales: Floats, model_prior: ModelPrior | None = None) -> "Problem":

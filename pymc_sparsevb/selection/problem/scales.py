@@ -35,7 +35,7 @@ class Scale:
     def spacing(self) -> float:
         return self.grid[1] - self.grid[0]
 
-    @property
+    @cached_property
     def tail_slopes(self) -> Floats:
         """How fast the log density falls, going outwards from each end. Infinite at a bound."""
         step, density = self.spacing, self.log_density

@@ -67,7 +67,7 @@ def joint_chain(problem, tuning, position, size, rng):
     for _ in range(size):
         family = problem.at(position.log_scales).likelihood
         y = family.simulate(position.predictor(problem)[:, None], 1, rng)[:, 0]
-        given = replace(problem, likelihood=replace(problem.likelihood, y=y))
+        given = problem.changed(likelihood=replace(problem.likelihood, y=y))
         if family.is_quadratic:
             tuning = replace(tuning, sites=[sites_at(given, 0 * y)])
         batch = step(given, tuning, position, rng, iterations=3, clock=rng.integers(4))
