@@ -21,6 +21,7 @@ from pymc_sparsevb.possibilistic.contours.quantile_gp import QuantileGP
 from pymc_sparsevb.possibilistic.contours.stitched import StitchedContour
 from pymc_sparsevb.possibilistic.optimise.maximum import Estimate, Maximum
 from pymc_sparsevb.possibilistic.optimise.rays import random_directions
+from pymc_sparsevb.possibilistic.optimise.rivals import with_rivals
 from pymc_sparsevb.possibilistic.settings import Settings
 from pymc_sparsevb.reading.parametric.read import read_parametric
 from pymc_sparsevb.results.access import own_group
@@ -149,7 +150,9 @@ def _rebuild(group: xr.Dataset, model: pm.Model) -> Inference:
     interest = None if settings.interest is None else parametric.space.select(settings.interest)
     subject = Subject(parametric.space, interest)
     shift = stored_array(group, "shift") if "shift" in group else None
-    statistic = replace(subject.statistic(maximum), restarts=int(group["restarts"]), shift=shift)
+    statistic = replace(
+        subject.statistic(with_rivals(maximum)), restarts=int(group["restarts"]), shift=shift
+    )
     chart = subject.family_chart(settings)
     contour: StitchedContour | ParametricContour
     if settings.method == "stitched":

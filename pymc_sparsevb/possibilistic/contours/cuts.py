@@ -55,6 +55,7 @@ def cut_ends(
     The rays may run in other coordinates, from `centre`, which `locate` turns into points.
     """
     dimension = len(contour.statistic.centre)
+    rivals = contour.statistic.rivals if centre is None else contour.statistic.rivals[:0]
     centre = contour.statistic.centre if centre is None else centre
     levels = np.broadcast_to(levels, len(directions))
 
@@ -79,7 +80,8 @@ def cut_ends(
             np.minimum(wide, MODEST_REACH + FAR_MULTIPLES[-1] * lengths[rows])[:, None]
             * MODEST_SHARES
         )
-        grid = np.sort(np.hstack([grid, wide]))
+        to_rivals = np.maximum((rivals - centre).T / directions[rows], 0.0)
+        grid = np.sort(np.hstack([grid, wide, to_rivals]))
         tail = np.geomspace(TAIL_START * grid[:, -1], FARTHEST + 2 * grid[:, -1], TAIL_POINTS)
         grid = np.hstack([grid, tail.T])
     for attempt in range(ZOOMS):

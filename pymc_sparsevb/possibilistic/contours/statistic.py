@@ -66,6 +66,14 @@ class Statistic:
         return point if self.interest is None else self.interest.function(point[None])[0]
 
     @cached_property
+    def rivals(self) -> Floats:
+        """The points at which the likelihood's other maxima lie, one to a row. Mostly none."""
+        points = np.reshape(self.maximum.rivals, (-1, self.maximum.problem.dimension))
+        if self.interest is None:
+            return points
+        return self.interest.function(points) if len(points) else np.empty((0, len(self.centre)))
+
+    @cached_property
     def root(self) -> Floats:
         """The deviance is about |z|^2 at centre + root @ z."""
         estimate = self.maximum.estimate
@@ -100,8 +108,18 @@ class Statistic:
         """The real data's deviance at each point, and the likeliest theta that agrees with it."""
         if self.interest is None:
             return self.maximum.deviance(points), self.maximum.within_limits(points)
+        deviances, truths = self._profile_from(self.maximum.estimate.point, points)
+        for rival in self.maximum.rivals:
+            others, its_truths = self._profile_from(rival, points)
+            truths = np.where((others < deviances)[:, None], its_truths, truths)
+            deviances = np.minimum(others, deviances)
+        return deviances, truths
+
+    def _profile_from(self, start: Floats, points: Floats) -> tuple[Floats, Floats]:
+        """`best_given` for a profile, as far as climbs from near this maximum can find it."""
         maximum, interest, estimate = self.maximum, self.interest, self.maximum.estimate
-        starts = np.tile(estimate.point, (len(points), 1))
+        assert interest is not None
+        starts = np.tile(start, (len(points), 1))
         if (own := interest.coordinates) is not None:
             # Short of the limits, so that a nuisance parameter on a ridge has room to follow.
             room = RIDGE_ROOM * ~estimate.unattained[own]

@@ -15,7 +15,6 @@ from pymc_sparsevb.arrays import Array, Floats, Indices, in_pieces
 from pymc_sparsevb.possibilistic.contours.cuts import Contour, cut_ends, line
 from pymc_sparsevb.possibilistic.contours.quantile_gp import radius_of
 from pymc_sparsevb.possibilistic.likelihoods.problem import differences
-from pymc_sparsevb.possibilistic.optimise.climb import far_maxima
 from pymc_sparsevb.possibilistic.optimise.level_sets import (
     Quantity,
     maximise_on_level,
@@ -42,7 +41,6 @@ LARGEST_RADIUS, LINE_NODES, SPACE_NODES = 4.5, 100, 24
 MOST_SEARCHES, SMALL_GAIN, RUNAWAY_GAIN = 4, 0.01, 100
 WAY_BACK = np.append(1, np.geomspace(0.999, 1e-4, 30))  # shares of a search's way, longest first
 RADIUS_SLACK, LEVEL_SLACK = 1e-3, 0.99  # a point this near to the cut counts as in it
-ROAM_DISTANCES, ROAM_POINTS = np.geomspace(0.7, 0.01, 8), 60  # in standard errors; tries at each
 # A segment is zoomed this many times on its steepest eighth. A continuous function's rise there
 # vanishes, and a pole's grows beyond this multiple of the function's range.
 POLE_ZOOMS, POLE_POINTS, POLE_RISE = 8, 9, 100
@@ -69,22 +67,22 @@ class Suprema:
 
     @cached_property
     def cloud(self) -> Floats:
-        dimension = len(self.centre)
+        """Points all over the cuts, and at the other maxima, which rays from the centre miss."""
+        dimension, rivals = len(self.centre), self.contour.statistic.rivals
         if dimension == 1:
-            return line(self.contour, CLOUD * (3 if self.contour.jumps else 1))
+            return np.vstack([line(self.contour, CLOUD * (3 if self.contour.jumps else 1)), rivals])
         directions = random_directions(CLOUD, dimension, np.random.default_rng(0)) @ self.root.T
         radii = radius_of(CLOUD_LEVELS, dimension)
         lengths = cross(self.contour.radius, self.centre, directions, radii)
         lengths = np.where(np.isfinite(lengths), lengths, np.geomspace(1, FARTHEST, CLOUD))
         rays = self.centre + lengths[:, None] * directions
-        return np.vstack([self.centre, rays, *self._other_peaks()])
+        return np.vstack([self.centre, rays, rivals])
 
-    def _other_peaks(self) -> list[Floats]:
-        """Rays from the centre can't see a part of the cut that lies behind a valley."""
-        statistic = self.contour.statistic
-        if not statistic.restarts or statistic.interest is not None:
-            return []
-        return [far_maxima(statistic.maximum, np.random.default_rng(0))]
+    @cached_property
+    def horizon(self) -> float:
+        """In standard errors, a distance that is well beyond every maximum."""
+        offsets = np.linalg.solve(self.root, (self.contour.statistic.rivals - self.centre).T)
+        return FARTHEST + 2 * np.linalg.norm(offsets, axis=0).max(initial=0.0)
 
     @cached_property
     def possibilities(self) -> Floats:
@@ -143,9 +141,6 @@ class Suprema:
             for start in starts:
                 point = self._minimise(self._deviance, quantity.function, lower, upper, start)[0]
                 best = max(best, self.contour(point)[0] * allowed(quantity.function(point))[0])
-        if len(self.centre) > 1 and scores.any():
-            start = self.cloud[scores.argmax()]
-            best = max(best, self._roam(start, lambda points: allowed(quantity.function(points))))
         return float(best)
 
     def largest(self, function: Function, levels: Floats) -> Floats:
@@ -161,14 +156,14 @@ class Suprema:
         lengths = np.linalg.norm(np.linalg.solve(self.root, offsets.T), axis=0)
         directions = offsets / np.maximum(lengths, 1e-9)[:, None]
         lengths = cut_ends(self.contour, directions, levels)
-        ends = value_at(function, self.centre, directions, lengths)
+        ends = value_at(function, self.centre, directions, lengths, self.horizon)
         return np.maximum.accumulate(np.fmax(np.maximum(scores.max(axis=1), inner), ends))
 
     def at_ends(self, function: Function, levels: Floats) -> Floats:
         """A function's values at the two ends of each cut, for a contour of one dimension."""
         directions = np.repeat([-self.root[0], self.root[0]], len(levels), axis=0)
         lengths = cut_ends(self.contour, directions, np.tile(levels, 2))
-        return value_at(function, self.centre, directions, lengths).reshape(2, -1)
+        return value_at(function, self.centre, directions, lengths, self.horizon).reshape(2, -1)
 
     def upper_expectation(self, loss: Function) -> float:
         """The integral over s of the largest loss in the cut at s."""
@@ -229,16 +224,6 @@ class Suprema:
         side = np.max if self.contour.statistic.maximum.estimate.unattained.any() else np.min
         spread = side(changes.reshape(2, len(self.centre), -1), axis=0).max(axis=0)
         return np.where(spread > 0, spread, 1.0)
-
-    def _roam(self, start: Floats, allowed: Callable[[Floats], Array]) -> float:
-        """A search without derivatives, for where the set's edge or the contour is rough."""
-        best, rng = 0.0, np.random.default_rng(0)
-        for distance in ROAM_DISTANCES:
-            points = start + distance * rng.standard_normal((ROAM_POINTS, len(start))) @ self.root.T
-            points = np.vstack([start, points[allowed(points)]])
-            possibilities = self.contour(points)
-            start, best = points[possibilities.argmax()], possibilities.max()
-        return float(best)
 
     def _has_pole(self, function: Function, level: float, scores: Floats) -> bool:
         """Whether the function blows up between its extremes in the cut, as a ratio can."""

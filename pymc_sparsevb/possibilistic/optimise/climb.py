@@ -23,6 +23,7 @@ from pymc_sparsevb.possibilistic.optimise.maximum import (
     metric_of,
 )
 from pymc_sparsevb.possibilistic.optimise.rays import FARTHEST, cross, random_directions
+from pymc_sparsevb.possibilistic.optimise.rivals import with_rivals
 
 # The climb stops early on a plateau, where going on would only chase rounding errors.
 CLIMB_TOLERANCE, POLISH_TOLERANCE = 1e-5, 1e-13
@@ -31,7 +32,6 @@ MOST_CLIMBS = 30  # each moves a log by a stride at most, so this reaches any do
 # So many starts look for other maxima, from this range of distances for each root of a dimension.
 FAR_STARTS, FAR_DISTANCES = 64, (2, 50)
 EXPLORING_CLIMBS = (0, 2)  # at first, and again once the nearest maximum has given the scale
-ROUGH_TOLERANCE = 1e-2  # for maxima that are only to be starts themselves
 # An estimate has run off if its error is this share of its size, or if a log has reached this.
 ROUNDING, LARGEST_LOG = 1e-14, 150
 # A log or logit has slope left on a side if this step changes the log-likelihood by this much.
@@ -89,12 +89,7 @@ def find_maximum(problem: ParametricProblem, rng: np.random.Generator) -> Maximu
     maximum = with_limits(maximum)
     held = _with_root(maximum, maximum.estimate.root * ~maximum.estimate.unattained[:, None])
     point = _climb(held, 0, rng, POLISH_TOLERANCE).points[0]
-    return Maximum.of(problem, replace(maximum.estimate, point=point))
-
-
-def far_maxima(maximum: Maximum, rng: np.random.Generator) -> Floats:
-    """The points at which climbs from far starts end."""
-    return _climb(maximum, FAR_STARTS, rng, ROUGH_TOLERANCE).points
+    return with_rivals(Maximum.of(problem, replace(maximum.estimate, point=point)))
 
 
 def _moved(maximum: Maximum, point: Floats) -> Maximum:

@@ -55,6 +55,7 @@ class Maximum:
     estimate: Estimate
     data: Data
     log_likelihood: float
+    rivals: tuple[Floats, ...] = ()  # other local maxima that are high enough to matter
 
     @classmethod
     def of(cls, problem: ParametricProblem, estimate: Estimate) -> "Maximum":

@@ -29,12 +29,20 @@ def random_directions(count: int, dimension: int, rng: np.random.Generator) -> F
 
 
 def value_at(
-    function: Callable[[Floats], Floats], centre: Floats, directions: Floats, lengths: Floats
+    function: Callable[[Floats], Floats],
+    centre: Floats,
+    directions: Floats,
+    lengths: Floats,
+    horizon: float = FARTHEST,
 ) -> Floats:
-    """A function at the ends of rays. Along an endless one, it either settles or is infinite."""
+    """A function at the ends of rays.
+
+    A ray that passes the horizon is endless, and along it the function either settles or is
+    infinite.
+    """
     near, far, farther = (
         function(centre + np.minimum(lengths, most)[:, None] * directions)
-        for most in (0.0, FARTHEST, BEYOND * FARTHEST)
+        for most in (0.0, horizon, BEYOND * horizon)
     )
     with np.errstate(invalid="ignore"):
         growing = np.abs(farther - far) > STILL_GROWING * np.abs(far - near)

@@ -130,3 +130,12 @@ def test_labels():
     )
     label = svb.plot_contour(idata).xaxis.label
     assert (label.get_text(), label.get_parse_math()) == ("beta[$x$]", False)
+
+
+def test_a_ratio_whose_denominator_may_be_zero_has_no_bounds():
+    with pm.Model() as model:
+        theta = pm.Flat("theta", shape=2)
+        pm.Deterministic("ratio", theta[0] / theta[1])
+        pm.Normal("y", theta, 1, observed=[1.0, -0.5])
+    table = svb.confidence_interval(fit(model, simulations=500), "ratio", simultaneous=True)
+    assert table[["lower", "upper"]].to_numpy().tolist() == [[-np.inf, np.inf]]

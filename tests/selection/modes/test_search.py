@@ -258,6 +258,7 @@ def test_a_slice_of_the_random_study():
         pytest.param(978, 0.1, id="by banning a column that others can replace"),
         pytest.param(586, 0.3, id="by the lenient path"),
         pytest.param(64, 0.3, id="under the full model's sites"),
+        pytest.param(454, 0.3, id="by completing a separation"),
     ],
 )
 def test_the_search_finds_the_likely_models_before_any_chain_runs(seed, tolerance, monkeypatch):
