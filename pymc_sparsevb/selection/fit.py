@@ -87,11 +87,12 @@ def _search_modes(
     Coordinate ascent never leaves the reading that it starts in.
     """
     report("Searching for modes", 0, None)
-    start = optimum.position(problem)
-    if optimum.shortlist is None:
+    if (shortlist := optimum.shortlist) is None:
+        start = optimum.position(problem)
         modes = find_modes(problem.dense(), start, rng)
     else:
-        modes = screened_modes(problem, start, rng)
+        start = optimum.position(problem, shortlist.chosen)
+        modes = screened_modes(problem, shortlist, start, rng)
     best = modes[0]
     distances = np.abs(best.position.log_scales - start.log_scales)
     if (distances > np.maximum(OTHER_READING_SDS * best.spreads, OTHER_READING)).any():

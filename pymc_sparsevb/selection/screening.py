@@ -75,15 +75,15 @@ def screened_steps(problem: Problem, first: Position, report: Report) -> Iterato
             # So much matters that screening saves nothing.
             yield from mean_field_steps(problem.dense(), first, report)
             return
-        optimum = replace(optimum, shortlist=Shortlist(chosen, np.empty(0)))
-        log_odds = _prospects(scan_at(problem, optimum.position(problem)))
+        here = scan_at(problem, optimum.position(problem, chosen))
+        log_odds = _prospects(here)
         left_out = ~np.isin(np.arange(problem.n_columns), chosen)
         done = log_odds[left_out].max() < PROMISING_LOG_ODDS
         yield replace(
             optimum,
             bounds=optimum.bounds + problem.model_prior.log_prior_of_excluding(left_out),
             converged=bool(done and optimum.converged),
-            shortlist=Shortlist(chosen, expit(log_odds)),
+            shortlist=Shortlist(chosen, here, expit(log_odds)),
         )
         if done:
             return
@@ -100,10 +100,10 @@ def widen(problem: Problem, optimum: Optimum) -> Marginals:
 
 
 def screened_modes(
-    problem: Problem, start: Position, rng: np.random.Generator
+    problem: Problem, shortlist: Shortlist, start: Position, rng: np.random.Generator
 ) -> list[PosteriorMode]:
     """`find_modes` among the finalists of one search of all the columns."""
-    chosen = find_finalists(scan_at(problem, start), rng)
+    chosen = find_finalists(shortlist.scan, rng)
     modes = find_modes(problem.restrict(chosen), start.restrict(chosen), rng)
     return [replace(mode, position=mode.position.widen(problem, chosen)) for mode in modes]
 

@@ -54,8 +54,12 @@ class Problem:
         return self.model_prior.groups
 
     def dense(self) -> "Problem":
-        is_dense = isinstance(self.columns, np.ndarray)
-        return self if is_dense else self.changed(columns=self.columns[:])
+        """The problem with its columns as an array of doubles, which is made only once."""
+        return self if isinstance(self.columns, np.ndarray) else self._dense
+
+    @cached_property
+    def _dense(self) -> "Problem":
+        return self.changed(columns=self.columns[:])
 
     def restrict(self, chosen: Indices) -> "Problem":
         """The problem with all other columns held out. Each chosen one becomes a group."""

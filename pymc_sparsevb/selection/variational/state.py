@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import rel_entr
 
 from pymc_sparsevb.arrays import Floats, Indices
+from pymc_sparsevb.selection.linear.sweep import Scan
 from pymc_sparsevb.selection.problem.posterior import Draws, Marginals, Position
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.problem.scales import draw_on_grid
@@ -76,10 +77,11 @@ class Factors:
 
 @dataclass(frozen=True)
 class Shortlist:
-    """The columns of a large design that an optimum is for, and every column's prospects."""
+    """The columns of a large design that an optimum is for, and how all the others look from it."""
 
     chosen: Indices
-    probabilities: Floats
+    scan: Scan  # of every column; it took a pass over the design, so later steps reuse it
+    probabilities: Floats  # of being in, beside the included columns or in place of one
 
 
 @dataclass(frozen=True)
@@ -92,11 +94,11 @@ class Optimum:
     factors: Factors | None = None
     shortlist: Shortlist | None = None
 
-    def position(self, problem: Problem) -> Position:
-        """The likeliest model and its effects, among all the columns of `problem`."""
+    def position(self, problem: Problem, chosen: Indices | None = None) -> Position:
+        """The likeliest model and its effects, where the optimum is for the `chosen` columns."""
         q, factors = self.approximation, self.factors
         members = np.flatnonzero(q.inclusion > 0.5)
-        columns = members if self.shortlist is None else self.shortlist.chosen[members]
+        columns = members if chosen is None else chosen[members]
         log_scales = np.empty(0) if factors is None else factors.log_scales
         return Position.of(problem, columns, q.mean[members], log_scales)
 

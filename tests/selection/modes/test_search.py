@@ -295,3 +295,13 @@ def test_more_pairs_of_twins_than_modes_can_cover():
 )
 def test_modes_that_are_easy_to_miss(seed):
     assert fit_case(random_case(seed)).worst_error < 0.04
+
+
+def test_a_mode_that_only_the_chains_find_lengthens_the_run(monkeypatch):
+    cases = [random_case(seed) for seed in (2024, 2363, 2688)]
+    outcomes = list(map(fit_case, cases))
+    assert max(outcome.worst_error for outcome in outcomes) < 0.015
+    monkeypatch.setattr("pymc_sparsevb.selection.mcmc.until_precise.MOST_SEARCHES", 0)
+    blind = [svb.fit_mfvb(model=case.model(), random_seed=case.seed) for case in cases]
+    lengths = sum(idata.attrs["iterations"] for idata in blind)
+    assert sum(outcome.iterations for outcome in outcomes) > 1.3 * lengths
