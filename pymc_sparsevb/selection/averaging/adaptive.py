@@ -3,6 +3,7 @@
 Both average over the models that they draw as if there were no others.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -101,8 +102,8 @@ def calibrated_p_values(space: ModelSpace) -> Floats:
             spare,
             losses / sizes * spare / max(space.formula.total - scores.explained[-1], 1e-300),
         )
-    p = np.clip(p, 1e-300, 1 / np.e)
-    return _clip(1 / (1 - np.e * p * np.log(p)))
+    p = np.clip(p, 1e-300, 1 / math.e)
+    return _clip(1 / (1 - math.e * p * np.log(p)))
 
 
 def _draw(
