@@ -88,9 +88,14 @@ def test_no_two_classes_share_a_name():
     assert not [name for name, count in counts.items() if count > 1]
 
 
-def test_importing_the_package_does_not_load_numba():
-    script = "import sys, pymc; had = 'numba' in sys.modules; import pymc_sparsevb; "
-    script += "sys.exit(not had and 'numba' in sys.modules)"
+def test_importing_the_package_loads_no_slow_library():
+    script = """
+import sys, pymc
+before = set(sys.modules)
+import pymc_sparsevb
+slow = {"numba", "joblib", "matplotlib", "narwhals", "scipy.stats", "scipy.optimize", "scipy.spatial"}
+sys.exit(", ".join(slow & set(sys.modules) - before) or 0)
+"""
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 

@@ -9,9 +9,7 @@ from functools import cache
 from itertools import count
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import chdtr, gammaincinv
-from scipy.stats.qmc import Sobol
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.errors import UnsupportedModelError
@@ -38,6 +36,9 @@ def match_mass(
     family: ParametricContour, contour: Contour, alpha: float, rng: np.random.Generator
 ) -> ParametricContour:
     """The root of Algorithm 1's equation, on a contour that has been estimated once."""
+    from scipy.optimize import brentq  # these two are slow to import
+    from scipy.stats.qmc import Sobol
+
     if isinstance(family, DirichletContour):
         uniforms = Sobol(len(family.counts), seed=rng).random(QUASI_DRAWS)
 

@@ -9,7 +9,6 @@ does.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from scipy.special import chdtrc, chdtri, ndtr, softmax
 
 from pymc_sparsevb.arrays import Floats
@@ -113,6 +112,8 @@ def fit_quantile_gp(design_points: Floats, deviances: Floats) -> QuantileGP:
 
 def _kernel(places: Floats, design_points: Floats, length: float) -> Floats:
     """Matern's covariance with smoothness 5/2."""
+    from scipy.spatial.distance import cdist  # slow to import
+
     distances = np.sqrt(5) / length * cdist(places, design_points)
     return (1 + distances + distances**2 / 3) * np.exp(-distances)
 

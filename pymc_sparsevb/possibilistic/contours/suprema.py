@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import ndtr
 
 from pymc_sparsevb.arrays import Array, Floats, Indices, in_pieces
@@ -270,6 +269,8 @@ class Suprema:
         self, function: Function, bounded: Function, lower: Floats, upper: Floats, start: Floats
     ) -> tuple[Floats, bool]:
         """Minimise by SLSQP, in standard errors, subject to lower <= bounded(point) <= upper."""
+        from scipy.optimize import minimize  # slow to import
+
         spread, equal = self.spread(bounded), lower == upper
 
         def gaps(points: Floats) -> Floats:

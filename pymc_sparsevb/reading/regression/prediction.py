@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-import narwhals.stable.v1 as nw
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -175,6 +174,8 @@ def _by_name(name: str, frame: pd.DataFrame, width: int, choices: list[tuple]) -
 
 def _as_pandas(value: Any) -> Any:
     """Any labelled table or column as pandas has it, and anything else as it is."""
+    import narwhals.stable.v1 as nw  # slow to import
+
     if isinstance(value, xr.DataArray):
         return value.to_pandas()
     if isinstance(value, pd.DataFrame | pd.Series):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
-from pymc_sparsevb.compiled import kernel, macro
+from pymc_sparsevb.compiled import helper, kernel, macro
 from pymc_sparsevb.selection.averaging.refit import (
     ModelFit,
     add_moments,
@@ -64,6 +64,22 @@ def take_steps(
 
     A model's moments are added as the chain leaves it, for its whole stay.
     """
+    room = np.empty(len(chain.model) + 1, np.intp)
+    _take_steps(space, proposals, chain, steps, outside, draws, room, rng)
+
+
+@helper
+def _take_steps(
+    space: ModelSpace,
+    proposals: Proposals,
+    chain: ModelChain,
+    steps: int,
+    outside: Floats,
+    draws: Flags,
+    room: Indices,
+    rng: np.random.Generator,
+) -> None:
+    """The loop itself. In a kernel, each step would pay for counting references to its arrays."""
     model, fitted, prior = chain.model, chain.fitted, space.prior
     key = size = moves = stay = kept = 0
     for group in range(len(model)):
@@ -72,7 +88,6 @@ def take_steps(
     count = count_included(prior.dependence, model)
     can_update = len(space.rows.counts) == 0 and space.reference.columns.shape[1] == 0
     evidence, _ = fit(space, fitted, model, False)
-    room = np.empty(len(model) + 1, np.intp)
     for step in range(steps + 1):
         flips = room[: _propose(proposals, room, rng)]
         new_key, new_size, log_ratio, first = key, size, 0.0, flips[0]
