@@ -93,7 +93,8 @@ def test_importing_the_package_loads_no_slow_library():
 import sys, pymc
 before = set(sys.modules)
 import pymc_sparsevb
-slow = {"numba", "joblib", "matplotlib", "narwhals", "scipy.stats", "scipy.optimize", "scipy.spatial"}
+slow = {"numba", "joblib", "matplotlib", "narwhals"}
+slow |= {"scipy.stats", "scipy.optimize", "scipy.spatial"}
 sys.exit(", ".join(slow & set(sys.modules) - before) or 0)
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
