@@ -14,7 +14,7 @@ import math
 import numpy as np
 
 from pymc_sparsevb.arrays import Flags
-from pymc_sparsevb.compiled import kernel, macro
+from pymc_sparsevb.compiled import helper, kernel, macro
 from pymc_sparsevb.selection.mcmc.kernel.flips import (
     flip,
     flip_log_odds,
@@ -100,7 +100,7 @@ def iterate(
         state.effects[state.collapsed.indices[position]] = state.collapsed.effects[position]
 
 
-@macro
+@helper
 def _propose_flips(
     target: Target,
     no_sites: Target,
@@ -111,6 +111,7 @@ def _propose_flips(
     rng: np.random.Generator,
 ) -> tuple[float, int]:
     """Give each proposal of the schedule its turn. Returns the new correction and count."""
+    # This is no macro because, in a kernel, each flip would pay to count references to its arrays.
     included = state.included
     # One exponential clock decides for all proposals, so a skipped one costs no random number.
     clock = -math.log(rng.random())
@@ -147,7 +148,7 @@ def _propose_flips(
     return correction, count
 
 
-@macro
+@helper
 def _score_flips(
     target: Target,
     schedule: Schedule,
