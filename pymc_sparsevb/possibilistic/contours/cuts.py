@@ -55,7 +55,9 @@ def cut_ends(
     The rays may run in other coordinates, from `centre`, which `locate` turns into points.
     """
     dimension = len(contour.statistic.centre)
-    rivals = contour.statistic.rivals if centre is None else contour.statistic.rivals[:0]
+    rivals = (
+        contour.statistic.rival_points if centre is None else contour.statistic.rival_points[:0]
+    )
     centre = contour.statistic.centre if centre is None else centre
     levels = np.broadcast_to(levels, len(directions))
 

@@ -66,7 +66,7 @@ class Statistic:
         return point if self.interest is None else self.interest.function(point[None])[0]
 
     @cached_property
-    def rivals(self) -> Floats:
+    def rival_points(self) -> Floats:
         """The points at which the likelihood's other maxima lie, one to a row. Mostly none."""
         points = np.reshape(self.maximum.rivals, (-1, self.maximum.problem.dimension))
         if self.interest is None:

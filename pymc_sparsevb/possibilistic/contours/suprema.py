@@ -67,7 +67,7 @@ class Suprema:
     @cached_property
     def cloud(self) -> Floats:
         """Points all over the cuts, and at the other maxima, which rays from the centre miss."""
-        dimension, rivals = len(self.centre), self.contour.statistic.rivals
+        dimension, rivals = len(self.centre), self.contour.statistic.rival_points
         if dimension == 1:
             return np.vstack([line(self.contour, CLOUD * (3 if self.contour.jumps else 1)), rivals])
         directions = random_directions(CLOUD, dimension, np.random.default_rng(0)) @ self.root.T
@@ -80,7 +80,7 @@ class Suprema:
     @cached_property
     def horizon(self) -> float:
         """In standard errors, a distance that is well beyond every maximum."""
-        offsets = np.linalg.solve(self.root, (self.contour.statistic.rivals - self.centre).T)
+        offsets = np.linalg.solve(self.root, (self.contour.statistic.rival_points - self.centre).T)
         return FARTHEST + 2 * np.linalg.norm(offsets, axis=0).max(initial=0.0)
 
     @cached_property

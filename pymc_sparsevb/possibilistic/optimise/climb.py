@@ -7,7 +7,6 @@ import numpy as np
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.possibilistic.likelihoods.problem import ParametricProblem, Penalty
-from pymc_sparsevb.possibilistic.optimise.lbfgs import Maxima, maximise
 from pymc_sparsevb.possibilistic.optimise.limits import (
     FLAT,
     check_identified,
@@ -15,18 +14,18 @@ from pymc_sparsevb.possibilistic.optimise.limits import (
     with_limits,
 )
 from pymc_sparsevb.possibilistic.optimise.maximum import (
+    CLIMB_TOLERANCE,
     FINE_STEP,
     STRIDE,
     Estimate,
     Maximum,
+    climb_from,
     information,
-    metric_of,
 )
 from pymc_sparsevb.possibilistic.optimise.rays import FARTHEST, cross, random_directions
 from pymc_sparsevb.possibilistic.optimise.rivals import with_rivals
 
-# The climb stops early on a plateau, where going on would only chase rounding errors.
-CLIMB_TOLERANCE, POLISH_TOLERANCE = 1e-5, 1e-13
+POLISH_TOLERANCE = 1e-13  # for the last climb, in which no coordinate is on a plateau
 NO_GAIN = 10 * CLIMB_TOLERANCE  # two climbs to one maximum can differ by this much
 MOST_CLIMBS = 30  # each moves a log by a stride at most, so this reaches any double
 # So many starts look for other maxima, from this range of distances for each root of a dimension.
@@ -62,7 +61,8 @@ def find_maximum(problem: ParametricProblem, rng: np.random.Generator) -> Maximu
     maximum = _with_root(maximum, np.diag(_scales(maximum)))
     for attempt in range(MOST_CLIMBS):
         explore = attempt in EXPLORING_CLIMBS and not problem.likelihood.traits.unimodal
-        points = maximum.within_limits(_climb(maximum, FAR_STARTS * explore, rng).points)
+        offsets = _start_offsets(maximum, FAR_STARTS * explore, rng)
+        points = maximum.within_limits(climb_from(maximum, offsets))
         if (points[0] >= maximum.estimate.upper).any():
             # A scale that grows this fast hides what the climb did to the other coordinates.
             points = np.vstack(
@@ -88,7 +88,7 @@ def find_maximum(problem: ParametricProblem, rng: np.random.Generator) -> Maximu
         raise unbounded_error(maximum)
     maximum = with_limits(maximum)
     held = _with_root(maximum, maximum.estimate.root * ~maximum.estimate.unattained[:, None])
-    point = _climb(held, 0, rng, POLISH_TOLERANCE).points[0]
+    point = climb_from(held, np.zeros((1, dimension)), POLISH_TOLERANCE)[0]
     return with_rivals(Maximum.of(problem, replace(maximum.estimate, point=point)))
 
 
@@ -153,20 +153,12 @@ def _scales(maximum: Maximum) -> Floats:
     return np.where(low > LARGEST_POWER - 1, 1.0, 10.0**low)
 
 
-def _climb(
-    maximum: Maximum, far_starts: int, rng: np.random.Generator, tolerance: float = CLIMB_TOLERANCE
-) -> Maxima:
-    problem, point, root = maximum.problem, maximum.estimate.point, maximum.estimate.root
-    distances = np.geomspace(*FAR_DISTANCES, far_starts)[:, None] * np.sqrt(len(point))
-    offsets = distances * random_directions(far_starts, len(point), rng) @ root.T
-    starts = np.vstack(
-        [point, point + np.clip(offsets, -maximum.longest_step, maximum.longest_step)]
-    )
-    objective = maximum.objective(maximum.data)
-    metrics, owners = metric_of(problem, root[None]), np.zeros(len(starts), np.intp)
-    return maximise(
-        objective, starts, metrics, owners, tolerance, maximum.longest_step, problem.penalty
-    )
+def _start_offsets(maximum: Maximum, far_starts: int, rng: np.random.Generator) -> Floats:
+    """Zero for the estimate itself, and then the way to each far start."""
+    dimension = maximum.problem.dimension
+    distances = np.geomspace(*FAR_DISTANCES, far_starts)[:, None] * np.sqrt(dimension)
+    offsets = distances * random_directions(far_starts, dimension, rng) @ maximum.estimate.root.T
+    return np.vstack([np.zeros(dimension), offsets])
 
 
 def _whiten(maximum: Maximum) -> Floats:

@@ -17,6 +17,7 @@ from pymc_sparsevb.possibilistic.likelihoods.problem import (
     ParametricProblem,
     differences,
 )
+from pymc_sparsevb.possibilistic.optimise.lbfgs import maximise
 
 # For logs and logits: the longest step, the longest climb, and how far from the estimate is as
 # good as the bound. Beyond that, differences of large terms in a density turn to noise.
@@ -25,6 +26,8 @@ REACH, STRIDE, FAR = 4.0, 8.0, 15.0
 # only this long, or it would jump over a maximum and stop on the plateau beyond.
 PLATEAU_REACH = 1.0
 PLATEAU_EDGE = 0.5  # the change in the log-likelihood at which such a plateau has ended
+# A climb stops early on a plateau, where going on would only chase rounding errors.
+CLIMB_TOLERANCE = 1e-5
 FINE_STEP = 1e-3  # in standard errors, for differences of the gradient
 
 
@@ -141,3 +144,12 @@ def metric_of(problem: ParametricProblem, factors: Floats) -> Floats:
     if problem.sparse:
         return (factors**2).sum(axis=-1, keepdims=True)
     return factors @ np.swapaxes(factors, -1, -2)
+
+
+def climb_from(maximum: Maximum, offsets: Floats, tolerance: float = CLIMB_TOLERANCE) -> Floats:
+    """Where climbs of the real data's likelihood end, from the estimate plus each offset."""
+    problem, estimate, longest = maximum.problem, maximum.estimate, maximum.longest_step
+    starts = estimate.point + np.clip(offsets, -longest, longest)
+    metrics, owners = metric_of(problem, estimate.root[None]), np.zeros(len(starts), np.intp)
+    objective = maximum.objective(maximum.data)
+    return maximise(objective, starts, metrics, owners, tolerance, longest, problem.penalty).points

@@ -11,12 +11,10 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats
-from pymc_sparsevb.possibilistic.optimise.lbfgs import maximise
-from pymc_sparsevb.possibilistic.optimise.maximum import Maximum, metric_of
+from pymc_sparsevb.possibilistic.optimise.maximum import Maximum, climb_from
 from pymc_sparsevb.possibilistic.optimise.rays import random_directions
 
 STARTS, DISTANCES = 48, (2, 1e4)  # in random directions, over this range of standard errors
-TOLERANCE = 1e-5  # tight, so that a climb along a ridge doesn't stop and pass for a maximum
 # Beyond this deviance, plus this much for each dimension, a possibility is below any level in use.
 NEGLIGIBLE, NEGLIGIBLE_EACH = 30, 2
 MOST_RIVALS = 8  # each is one more start for every profile of the real data
@@ -34,12 +32,8 @@ def with_rivals(maximum: Maximum) -> Maximum:
     # A symmetric model has a twin on the far side of its start, however many standard errors away.
     mirrored = np.diag(2 * (problem.start - estimate.point))
     offsets = np.vstack([offsets, mirrored, mirrored.sum(axis=0)])
-    starts = estimate.point + np.clip(offsets, -maximum.longest_step, maximum.longest_step)
-    metrics, owners = metric_of(problem, estimate.root[None]), np.zeros(len(starts), np.intp)
-    limits = TOLERANCE, maximum.longest_step, problem.penalty
-    ends = maximise(maximum.objective(maximum.data), starts, metrics, owners, *limits).points
 
-    ends = maximum.within_limits(ends)
+    ends = maximum.within_limits(climb_from(maximum, offsets))
     deviances, found = maximum.deviance(ends), [estimate.point]
     matter = np.flatnonzero(deviances < NEGLIGIBLE + NEGLIGIBLE_EACH * problem.dimension)
     ends = ends[matter[np.argsort(deviances[matter])]]
