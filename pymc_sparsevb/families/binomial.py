@@ -47,6 +47,10 @@ class Binomial(Family):
         )
 
     def derivatives(self, predictor: Floats) -> Derivatives:
+        if self.is_binary:  # `fit_im` has new data at every call, and would rebuild the rows
+            signs = 2 * self.y - 1
+            value, slope, curvature = self.log_mean(signs * predictor)
+            return value, np.multiply(slope, signs, out=slope), curvature
         rows = self.rows
         value, slope, curvature = self.log_mean(rows.signs * predictor)
         value *= rows.counts
