@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.random_models.generator import random_case
-from tests.random_models.plans import FAMILIES, KINDS
+from tests.random_models.plans import KINDS
 from tests.random_models.study import (
     BANDS,
     FITTERS,
@@ -22,6 +22,7 @@ from tests.random_models.study import (
     fit_case,
     judge,
 )
+from tests.random_models.wider import wider_case
 
 FIT_HEADER = [
     "Fits",
@@ -45,6 +46,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000, help="the number of models")
+    parser.add_argument("--wider", action="store_true", help="the other responses and priors")
     parser.add_argument("--cache", type=Path, metavar="FOLDER", help="keep the truths here")
     parser.add_argument("--fitter", choices=FITTERS, default="mfvb")
     parser.add_argument("--details", type=Path, metavar="FILE.csv", help="write a row for each fit")
@@ -81,11 +83,12 @@ def print_tables(outcomes):
     from benchmarks.peers import print_table
 
     features = sorted({feature for o in outcomes for feature in o.features})
+    families = sorted({o.family for o in outcomes}, key=str.lower)
     tables = {
         "Design": {kind: [o for o in outcomes if o.kind == kind] for kind in KINDS}
         | {"missed by forward selection": [o for o in outcomes if o.truth.is_hidden]}
         | {"all": outcomes},
-        "Family": {family: [o for o in outcomes if o.family == family] for family in FAMILIES},
+        "Family": {family: [o for o in outcomes if o.family == family] for family in families},
         "Feature": {name: [o for o in outcomes if name in o.features] for name in features},
     }
     for title, parts in tables.items():
@@ -116,7 +119,8 @@ def record(outcome, path, is_first):
 
 def main():
     arguments = parse_arguments()
-    cases = map(random_case, range(arguments.first, arguments.first + arguments.count))
+    seeds = range(arguments.first, arguments.first + arguments.count)
+    cases = map(wider_case if arguments.wider else random_case, seeds)
     if arguments.truth_only:
         for case in cases:
             cached_truth(case, arguments.cache)

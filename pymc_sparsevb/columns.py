@@ -102,6 +102,13 @@ def stack(blocks: Sequence[Matrix]) -> Matrix:
     return np.concatenate(arrays, out=np.empty(shape))
 
 
+def insert_column(columns: Matrix, place: int, column: Floats) -> Matrix:
+    if not isinstance(columns, Columns):
+        return np.insert(columns, place, column, axis=0)
+    number = sum(block.shape[0] for block in columns.blocks)
+    return Columns((*columns.blocks, column[None]), np.insert(columns.picks, place, number))
+
+
 def pick(columns: Matrix, chosen: Array | slice) -> Matrix:
     if isinstance(columns, Columns):
         return replace(columns, picks=columns.picks[chosen])

@@ -8,7 +8,7 @@ import hashlib
 import re
 import threading
 from collections.abc import Callable
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -23,7 +23,7 @@ OPTIONS: dict[str, Any] = {
 }
 
 
-_LOCK = threading.Lock()
+_LOCK = threading.RLock()  # a callback is compiled as it is made, and may call helpers
 
 
 class _Deferred:
@@ -51,10 +51,17 @@ class _Deferred:
 def _make_dispatcher(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     import numba
 
+    options = dict(options)
+    decorator = numba.njit
+    if options.pop("is_callback", False):
+        floats = [numba.float64] * function.__code__.co_argcount
+        decorator = partial(numba.cfunc, numba.types.UniTuple(numba.float64, 3)(*floats))
+    if options.pop("is_intrinsic", False):
+        function = function()
     try:
-        return numba.njit(**options)(function)
+        return decorator(**options)(function)
     except RuntimeError:  # Numba found no writable folder.
-        return numba.njit(**options | {"cache": False})(function)
+        return decorator(**options | {"cache": False})(function)
 
 
 def kernel(function: Function) -> Function:
@@ -85,6 +92,47 @@ def inlined(function: Function) -> Function:
 def macro(function: Function) -> Function:
     """A tiny or once-used helper that Numba pastes into its caller, which compiles faster."""
     return helper(function, inline="always")
+
+
+def callback(function: Function) -> Function:
+    """Compile a function from some floats to three floats, which kernels reach by its address.
+
+    So a kernel is compiled once for all such functions, and each of them takes under a second.
+    """
+    function.__qualname__ += f"_{_digest(function.__module__)}"
+    options = {"is_callback": True, "cache": True, "_nrt": False, "no_cfunc_wrapper": False}
+    return cast(Function, _Deferred(function, options))
+
+
+def address_of(function: Callable[..., Any]) -> int:
+    """Where a callback's machine code is. It holds only within this process."""
+    return cast(_Deferred, function).address
+
+
+def _make_caller() -> Callable[..., Any]:
+    from llvmlite import ir
+    from numba import extending, types
+
+    @extending.intrinsic
+    def jump(_: Any, address: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            floats = [builder.extract_value(values[1], k) for k in range(arguments.count)]
+            result = context.get_value_type(signature.return_type)
+            kind = ir.FunctionType(result, [each.type for each in floats])
+            return builder.call(builder.inttoptr(values[0], kind.as_pointer()), floats)
+
+        doubles = types.UniTuple(types.float64, arguments.count)
+        return types.UniTuple(types.float64, 3)(types.intp, doubles), generate
+
+    return lambda address, arguments: jump(address, arguments)
+
+
+# call_back(address, (a, b, ...)) calls a callback. Numba's own first-class functions are marked as
+# experimental, and a record that holds one would be slow to pass in.
+call_back = cast(
+    Callable[[int, tuple[float, ...]], tuple[float, float, float]],
+    helper(_make_caller, is_intrinsic=True, forceinline=True),
+)
 
 
 def _digest(module: str) -> str:

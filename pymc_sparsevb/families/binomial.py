@@ -18,7 +18,7 @@ from pymc_sparsevb.families.tables import Rows
 class Binomial(Family):
     """y successes in `weights` trials, for a link with mean(-t) = 1 - mean(t)."""
 
-    distributions: ClassVar = {"Bernoulli": ("mean",), "Binomial": ("n", "mean")}
+    distributions: ClassVar = {"Bernoulli": ("linked",), "Binomial": ("n", "linked")}
     is_discrete = True
 
     @staticmethod
@@ -66,13 +66,13 @@ class Binomial(Family):
         )
 
     def simulate(self, predictor: Floats, count: int, rng: np.random.Generator) -> Floats:
-        return draw_binomial(self.weights[:, None], self.mean(predictor), count, rng)
+        return draw_binomial(self.weights[:, None], self.inverse_link(predictor), count, rng)
 
     def check_data(self, name: str) -> None:
         if self.is_binary and not np.isin(self.y, (0, 1)).all():
             raise UnsupportedModelError(
                 f"The data of {name!r} must be 0 or 1, but hold "
-                f"{quoted(np.unique(self.y).tolist())}. "
+                f"{quoted(int(v) if v % 1 == 0 else v for v in np.unique(self.y).tolist())}. "
                 'Recode them, as in observed=(y == "case") or observed=(y > 0).'
             )
         check_counts(name, self.y, self.weights)

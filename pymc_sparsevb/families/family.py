@@ -20,9 +20,10 @@ Derivatives = tuple[Floats, Floats, Floats]  # values, slopes and negated curvat
 class Family(ABC):
     """The data of a regression, and each row's log-likelihood as a function of its predictor.
 
-    The log-likelihood must be concave in the predictor. A distribution may have one parameter
-    beside its mean, such as a Binomial's n, and `weights` holds what `weights_from` makes of that.
-    Without one the weights are 1. A row with a weight of 0 must add nothing to the log-likelihood.
+    A distribution may have one known parameter beside the linked one, such as a Binomial's n, and
+    `weights` holds what `weights_from` makes of that. Without one the weights are 1. A row with a
+    weight of 0 must add nothing to the log-likelihood. Unknown parameters, other than a Gaussian's
+    one noise, need the subclass in formulas.py.
     """
 
     y: Floats
@@ -31,30 +32,32 @@ class Family(ABC):
     name: ClassVar[str]  # as messages show it
     # The classes of PyMC that this family reads, each with a role for every parameter of its
     # `rv_op`, in order. Those may not be the constructor's: pm.Exponential(lam) has the scale,
-    # 1 / lam. One role is "mean": the expectation, for one trial, which the inverse link gives.
+    # 1 / lam. One role is "linked": the parameter that the inverse link gives.
     distributions: ClassVar[Mapping[str, tuple[str, ...]]]
+    has_linear_mean: ClassVar[bool] = False  # whether the predictor is the expectation
     is_quadratic: ClassVar[bool] = False  # if so, Gaussian sites are the likelihood itself
     is_discrete: ClassVar[bool] = False  # if so, `fit_im` allows for ties and for jumps
-    # Whether the other parameter is a noise scale that may be unknown. That is for the Gaussian
-    # alone, since the moves of the scales take the log-likelihood to be a sum of squares.
+    # Whether the other parameter is a noise scale that the moves of the scales can take care of.
+    # They take the log-likelihood to be a sum of squares.
     has_noise: ClassVar[bool] = False
     # The size of a predictor up to which the mean keeps enough digits to tell what the link is.
     predictor_range: ClassVar[float] = 25.0
 
     @staticmethod
     @abstractmethod
-    def mean(predictor: Floats) -> Floats:
-        """The inverse of the link."""
+    def inverse_link(predictor: Floats) -> Floats:
+        """The linked parameter. For a family with a table, that is the mean of one trial."""
 
     @staticmethod
     @abstractmethod
-    def link(mean: Floats) -> Floats: ...
+    def link(linked: Floats) -> Floats: ...
 
     @abstractmethod
     def derivatives(self, predictor: Floats) -> Derivatives:
         """Each row's log-likelihood, less `constants`, with its slope and negated curvature.
 
-        The predictor, `y` and `weights` may have a further axis, so use what broadcasts.
+        The predictor, `y` and `weights` may have a further axis, so use what broadcasts. Where the
+        log-likelihood isn't concave, the third value is a positive weight with the same mean.
         """
 
     @property
@@ -65,6 +68,25 @@ class Family(ABC):
     @abstractmethod
     def simulate(self, predictor: Floats, count: int, rng: np.random.Generator) -> Floats:
         """`count` columns of new responses for each column of an n by k predictor."""
+
+    @classmethod
+    def of(cls, observations: Floats, weights: Floats) -> Self:
+        """The family for the data as the user gave them. Its `y` may be on another scale."""
+        return cls(observations, weights)
+
+    def at(self, log_scales: Floats) -> Self:
+        """The family with its own parameters at these values of the hyperparameters."""
+        return self
+
+    @property
+    def is_possible(self) -> bool:
+        """Whether its parameters are allowed, as cutpoints are only in order."""
+        return True
+
+    @property
+    def has_walls(self) -> bool:
+        """Whether a model can separate the rows, on a predictor that has no units."""
+        return self.is_discrete
 
     @property
     def constants(self) -> Floats:
@@ -113,7 +135,7 @@ class Family(ABC):
     @classmethod
     def has_identity_link(cls) -> bool:
         points = np.array([-1.0, 0.0, 2.0])
-        return np.array_equal(cls.mean(points), points)
+        return np.array_equal(cls.inverse_link(points), points)
 
     def expand(self, predictor: Floats) -> tuple[float, Floats, Floats]:
         """The total log-likelihood, and each row's slope and negated curvature."""

@@ -7,25 +7,19 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.families.family import Derivatives, Family
+from pymc_sparsevb.families.links import IdentityLink
+from pymc_sparsevb.families.positive import check_positive
 from pymc_sparsevb.families.spline import polynomial
 from pymc_sparsevb.families.tables import Rows
 
 
-class Gaussian(Family):
+class Gaussian(IdentityLink, Family):
     """The weights are the rows' precisions, so each row's log-likelihood is its own site."""
 
     name = "Gaussian"
-    distributions: ClassVar = {"Normal": ("mean", "sigma")}
-    is_quadratic = has_noise = True
+    distributions: ClassVar = {"Normal": ("linked", "sigma")}
+    is_quadratic = has_noise = has_linear_mean = True
     predictor_range = 1e6
-
-    @staticmethod
-    def mean(predictor: Floats) -> Floats:
-        return predictor
-
-    @staticmethod
-    def link(mean: Floats) -> Floats:
-        return mean
 
     @property
     def constants(self) -> Floats:
@@ -56,3 +50,23 @@ class Gaussian(Family):
     @property
     def n_observations(self) -> float:
         return len(self.y)
+
+
+class LogGaussian(Gaussian):
+    """A lognormal response, of which `y` holds the logs."""
+
+    name = "lognormal"
+    distributions: ClassVar = {"LogNormal": ("linked", "sigma")}
+    has_linear_mean = False
+
+    @classmethod
+    def of(cls, observations: Floats, weights: Floats) -> Self:
+        with np.errstate(all="ignore"):  # `check_data` reports what is out of range
+            return cls(np.log(observations), weights)
+
+    @property
+    def constants(self) -> Floats:
+        return super().constants - self.y
+
+    def check_data(self, name: str) -> None:
+        check_positive(name, self.y)

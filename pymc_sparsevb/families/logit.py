@@ -18,7 +18,7 @@ class Logit(Binomial, CanonicalFamily):
     name = "logit"
     predictor_range = 20.0
     nanoseconds = 5.0
-    mean, link = staticmethod(expit), staticmethod(logit)
+    inverse_link, link = staticmethod(expit), staticmethod(logit)
 
     @staticmethod
     def log_mean(margin: Floats) -> Derivatives:

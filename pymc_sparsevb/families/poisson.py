@@ -9,6 +9,7 @@ from scipy.special import gammaln
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.families.counts import check_counts, draw_poisson
 from pymc_sparsevb.families.family import LARGEST_EXPONENT, CanonicalFamily, Derivatives
+from pymc_sparsevb.families.links import LogLink
 from pymc_sparsevb.families.spline import Spline, polynomial, tabulate
 from pymc_sparsevb.families.tables import Rows
 
@@ -17,21 +18,13 @@ LARGEST_SIMULATED = 40.0  # NumPy's counts are 64-bit integers, which end at abo
 TABLE_START, TABLE_STOP = -40, 30  # in log(mean / count); no plausible fit lies beyond
 
 
-class Poisson(CanonicalFamily):
+class Poisson(LogLink, CanonicalFamily):
     """The weights are 1, or 0 for a row that had no exposure and so has a count of 0."""
 
     name = "Poisson"
-    distributions: ClassVar = {"Poisson": ("mean",)}
+    distributions: ClassVar = {"Poisson": ("linked",)}
     is_discrete = True
     nanoseconds = 2.0
-
-    @staticmethod
-    def mean(predictor: Floats) -> Floats:
-        return np.exp(predictor)
-
-    @staticmethod
-    def link(mean: Floats) -> Floats:
-        return np.log(mean)
 
     @property
     def constants(self) -> Floats:

@@ -31,7 +31,7 @@ def log_cdf(margin: Floats) -> Derivatives:
 class Probit(Binomial):
     name = "probit"
     predictor_range = 5.5
-    mean, link, log_mean = staticmethod(ndtr), staticmethod(ndtri), staticmethod(log_cdf)
+    inverse_link, link, log_mean = staticmethod(ndtr), staticmethod(ndtri), staticmethod(log_cdf)
 
     @staticmethod
     @cache

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.compiled import helper, macro
-from pymc_sparsevb.families.spline import Spline
+from pymc_sparsevb.families.spline import Spline, polynomial
 
 
 class Rows(NamedTuple):
@@ -24,6 +24,12 @@ class Rows(NamedTuple):
     spline: Spline
     other_counts: Floats
     other: Spline
+
+
+def no_rows() -> Rows:
+    """The table of a family that has a formula instead."""
+    empty, zero = np.empty(0), polynomial(0.0, 0.0)
+    return Rows(empty, empty, empty, zero, empty, zero)
 
 
 @macro
@@ -54,7 +60,7 @@ def read_row(rows: Rows, row: int, predictor: float) -> tuple[float, float, floa
 @helper
 def log_likelihood(rows: Rows, predictor: Floats) -> float:
     total = 0.0
-    for i in range(len(predictor)):
+    for i in range(len(rows.counts)):
         total += (
             rows.counts[i]
             * read_spline(rows.spline, rows.signs[i] * predictor[i] - rows.centres[i])[0]

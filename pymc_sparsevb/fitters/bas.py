@@ -11,6 +11,7 @@ import pymc as pm
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning, UnsupportedModelError, quoted
+from pymc_sparsevb.fitters.requirements import check_closed_form
 from pymc_sparsevb.fitters.run import check_regression_draws, package_regression, start_run
 from pymc_sparsevb.reading.regression.read import Regression, read_regression
 from pymc_sparsevb.reading.regression.zellner import read_zellner
@@ -87,6 +88,7 @@ def fit_bas(
 
     with start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run:
         regression = read_regression(run.model)
+        check_closed_form(regression, "fit_bas")
         problem, n_draws = regression.problem, run.chains * run.draws
         if problem.n_columns > MOST_COLUMNS:
             raise ValueError(

@@ -35,8 +35,9 @@ def chain_complaint(regression: Regression, fit: ChainFit) -> str:
     diagnostics, problem = fit.diagnostics, regression.problem
     reasons = [fit.complaint] if fit.complaint else []
     if (poor := np.flatnonzero(diagnostics.shortfalls > 1)).size:
-        spikes, scales = [""] * len(problem.groups.spiked), [scale.name for scale in problem.scales]
-        names = [*regression.labels, *spikes, *scales]
+        # A spike is never checked, so any other column is the hidden one of the cutpoints.
+        hidden = ["the first cutpoint"] * (problem.n_columns - len(regression.labels))
+        names = [*regression.labels, *hidden, *(scale.name for scale in problem.scales)]
         reasons.append(
             f"The draws of {quoted(names[k] for k in poor)} have R-hat up to "
             f"{min(diagnostics.r_hat[poor].max(), 999):.2f} and effective sample sizes down to "

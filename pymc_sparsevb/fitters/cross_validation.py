@@ -86,7 +86,7 @@ def cross_validate(
         for point in grid:
             regression = read_regression(run.model, point)
             check_for_method(regression, method)
-        classes = regression.observations.ravel()
+        classes = np.concatenate([each.ravel() for each in regression.observations.values()])
         if folds > len(classes):
             raise ValueError(f"folds is {folds}, but the data have only {len(classes)} rows.")
         if groups is None:

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from pymc_sparsevb.errors import UnsupportedModelError
+from pymc_sparsevb.errors import UnsupportedModelError, quoted
+from pymc_sparsevb.families.formulas import FormulaFamily
+from pymc_sparsevb.families.normal import Normal
 from pymc_sparsevb.families.probit import Probit
 from pymc_sparsevb.reading.regression.read import Regression
 from pymc_sparsevb.selection.problem.propriety import check_proper
@@ -16,6 +18,8 @@ def check_for_method(regression: Regression, method: str) -> None:
             f"{zellner.variable.name!r} has a GPrior, whose coefficients aren't independent. "
             "Use fit_bas, or give it a pm.Normal prior."
         )
+    if method in ("mean-field", "paper"):
+        check_closed_form(regression, f'method="{method}"')
     if method != "paper":
         check_proper(problem, regression.labels)
         return
@@ -36,3 +40,23 @@ def check_for_method(regression: Regression, method: str) -> None:
             f"Normal coefficient and known hyperparameters. This model has {found[0]}, so use the "
             "default method."
         )
+
+
+def check_closed_form(regression: Regression, fitter: str) -> None:
+    """Refuse, by name, what only the sampler can fit."""
+    problem, priors = regression.problem, regression.priors
+    heavy = [each.name for each in priors.slabs if np.isfinite(priors.tails[each.entries]).any()]
+    family = problem.likelihood
+    if isinstance(family, Normal) and not family.sides.any():
+        names = quoted(dict.fromkeys(s.name for s in regression.scales))
+        cause = f"a noise that isn't one scale times known weights, as with {names} here"
+    elif isinstance(family, FormulaFamily):
+        is_censored = family.may_be_censored and family.sides.any()
+        cause = f"a response of the {'censored ' if is_censored else ''}{family.name} family"
+    elif others := heavy + [each.name for each in priors.shaped]:
+        cause = f"the prior of {quoted(others)}, which isn't Normal"
+    else:
+        return
+    raise UnsupportedModelError(
+        f"{fitter} has no closed form for {cause}. Use fit_mfvb's default method, or sample_gibbs."
+    )

@@ -114,15 +114,20 @@ def package_regression(
     """The result of a selection method, with its draws as those of the user's own variables."""
     arrays, shape = {}, (run.chains, run.draws)
     if run.draws:
-        arrays = posterior_arrays(regression, effects, run.names, shape, run.rng, run.workers.map)
+        graph = regression.graph
+        hidden = [name for name, each in graph.auxiliary.items() if each.source in run.names]
+        names = run.names + hidden
+        arrays = posterior_arrays(regression, effects, names, shape, run.rng, run.workers.map)
         # The summaries come from more than the draws, and hold only while those are unchanged.
-        totals = draw_totals({k: x for k, x in arrays.items() if k in regression.graph.free})
+        totals = draw_totals({k: x for k, x in arrays.items() if k in graph.free | graph.declared})
         groups["selection"].attrs.update(draw_totals=json.dumps(totals), n_draws=prod(shape))
+        if hidden:
+            draws = {name: arrays.pop(name) for name in hidden}
+            groups = {**groups, "auxiliary": model_dataset(run.model, draws, ("chain", "draw"))}
         if len(effects.log_densities) or not attrs["converged"]:
             stats = sample_stats(regression, effects, shape, converged=bool(attrs["converged"]))
             groups = {"sample_stats": stats, **groups}
-    observations = {regression.graph.response_name: regression.observations}
-    return package(run, arrays, observations, groups, attrs)
+    return package(run, arrays, regression.observations, groups, attrs)
 
 
 def package(

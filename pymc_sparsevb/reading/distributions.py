@@ -1,6 +1,7 @@
 """Match an observed variable's distribution to the families that declare it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import pymc as pm
 from pytensor.graph.basic import Apply, Variable
@@ -10,36 +11,34 @@ from pymc_sparsevb.families.registry import FAMILIES
 
 
 @dataclass(frozen=True)
-class Response:
+class Roles:
     """A distribution's parameters by their roles, and the families of which it may be one."""
 
     families: tuple[type[Family], ...]  # they differ only in their links
-    mean: Variable  # for one trial
-    other: Variable | None = None  # such as the number of trials
-    other_name: str = ""
+    linked: Variable  # the parameter that the inverse link gives, which is usually the mean
+    others: dict[str, Variable] = field(default_factory=dict)  # such as the number of trials
 
     @property
-    def noise(self) -> Variable | None:
-        return self.other if self.families[0].has_noise else None
+    def other(self) -> Variable | None:
+        """A family with a table has at most one."""
+        return next(iter(self.others.values()), None)
 
 
-def match_response(node: Apply) -> Response | None:
-    """Read a random variable's node. None if no family declares its distribution."""
+def match_response(node: Apply, families: Sequence[type[Family]] = FAMILIES) -> Roles | None:
+    """Read a random variable's node. None if none of the families declares its distribution."""
     matches = {
         family: roles
-        for family in FAMILIES
+        for family in families
         for name, roles in family.distributions.items()
         if isinstance(node.op, getattr(pm, name))
     }
     if not matches:
         return None
     parameters = dict(zip(next(iter(matches.values())), node.op.dist_params(node), strict=True))
-    mean = parameters.pop("mean")
-    other_name, other = next(iter(parameters.items()), ("", None))
-    return Response(tuple(matches), mean, other, other_name)
+    return Roles(tuple(matches), parameters.pop("linked"), parameters)
 
 
-def supported_distributions() -> str:
+def declared_distributions(families: Sequence[type[Family]], *others: str) -> str:
     """Their names, for a message."""
-    *most, last = sorted({name for family in FAMILIES for name in family.distributions})
+    *most, last = sorted({*others, *(name for each in families for name in each.distributions)})
     return f"{', '.join(most)} or {last}"

@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
-from pymc.distributions.transforms import Interval, _default_transform
+from pymc.distributions.transforms import Chain, Interval, Ordered, _default_transform, log
 from pytensor.graph.basic import Variable
 
 from pymc_sparsevb.arrays import Floats
@@ -20,9 +20,18 @@ FAR = 800.0  # its exponential overflows, and its negative's vanishes
 FAR_OUT = 30.0  # in a transform's coordinates, where its values are at its bounds
 
 
-def read_support(variable: Variable, model: pm.Model, constants: Values) -> tuple[Floats, Floats]:
-    """The lower and the upper bound of each entry."""
+def read_support(
+    variable: Variable, model: pm.Model, constants: Values, *, is_ordered: bool = False
+) -> tuple[Floats, Floats]:
+    """The lower and the upper bound of each entry.
+
+    `is_ordered` says that the likelihood keeps the entries increasing, so a transform may too.
+    """
     draw, declared = random_output(lower_dims([variable])[0]), model.rvs_to_transforms[variable]
+    parts = getattr(declared, "transform_list", [declared])
+    if is_ordered and isinstance(parts[-1], Ordered) and parts[-1].ascending:
+        parts = parts[:-1] + [log] * parts[-1].positive
+        declared = Chain(parts) if parts[1:] else next(iter(parts), None)
     if others := _not_entrywise(declared):
         raise UnsupportedModelError(
             f"{variable.name!r} has the transform {quoted(others)}, whose constraint can't be "

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from numbers import Real
 
 import numpy as np
@@ -14,8 +15,13 @@ from pytensor.graph.traversal import ancestors
 from pymc_sparsevb.arrays import Array, Flags, Floats
 from pymc_sparsevb.compat import Result, get_group
 from pymc_sparsevb.errors import quoted
+from pymc_sparsevb.graph.draw_by_draw import evaluate_each
 from pymc_sparsevb.graph.evaluate import evaluate
-from pymc_sparsevb.graph.variables import lower_dims
+from pymc_sparsevb.graph.variables import lower_dims, random_output
+from pymc_sparsevb.reading.model_graph import read_graph
+from pymc_sparsevb.reading.regression.auxiliary import needs_auxiliaries, with_auxiliaries
+from pymc_sparsevb.reading.regression.data import replace_data
+from pymc_sparsevb.reading.regression.priors import known_arrays
 from pymc_sparsevb.reading.regression.read import read_regression
 from pymc_sparsevb.results.groups import FORMAT_VERSION, draw_totals, layout_dataset
 
@@ -39,9 +45,58 @@ def own_group(idata: Result, name: str) -> xr.Dataset | None:
     return group
 
 
+def get_draws(idata: Result, model: pm.Model | None = None) -> xr.Dataset | None:
+    """The posterior, with the variables of reading/regression/auxiliary.py.
+
+    They come from our own `auxiliary` group, for as long as it goes with the posterior's draws, and
+    otherwise from the model, if one is given.
+    """
+    posterior, stored = get_group(idata, "posterior"), get_group(idata, "auxiliary")
+    if posterior is None:
+        return None
+    if stored is not None and stored.attrs.get("created_at") == posterior.attrs.get("created_at"):
+        with suppress(KeyError):
+            stored = stored.sel(chain=posterior["chain"], draw=posterior["draw"])
+            posterior = posterior.assign(stored.data_vars)
+    return posterior if model is None else with_inverses(posterior, model, idata)
+
+
+def with_inverses(posterior: xr.Dataset, model: pm.Model, idata: Result) -> xr.Dataset:
+    """Compute the auxiliary variables that the posterior lacks, if it has what they need."""
+    graph = read_graph(model)
+    if not needs_auxiliaries(graph):
+        return posterior
+    data = {name: x for name, x in fitted_data(idata, model).items() if x is not None}
+    constants = known_arrays(replace_data(graph, data))
+    graph = with_auxiliaries(model, graph, constants)
+    inverses = {k: each.inverse for k, each in graph.auxiliary.items() if k not in posterior}
+    declared = list(map(random_output, graph.declared.values()))
+    behind = set(ancestors(inverses.values(), blockers=declared))
+    needed = {name: v for name, v in graph.declared.items() if random_output(v) in behind}
+    if not inverses or not set(needed) <= set(posterior):
+        return posterior
+    ordered, dims, draws = posterior, _sample_dims(posterior), {}
+    for dim, labels in model.coords.items():
+        ordered = in_order(ordered, dim, labels or ())
+    for name, variable in needed.items():
+        array = ordered[name].transpose(*dims, ...).to_numpy()
+        draws[variable] = array.reshape(count_draws(posterior), *array.shape[len(dims) :])
+    arrays = evaluate_each(inverses, draws, constants, np.random.default_rng(0))
+    leading = [posterior.sizes[dim] for dim in dims]
+    return posterior.assign(
+        {
+            name: (
+                [*dims, *(f"{name}_dim_{axis}" for axis in range(array.ndim - 1))],
+                array.reshape(*leading, *array.shape[1:]),
+            )
+            for name, array in arrays.items()
+        }
+    )
+
+
 def own_selection(idata: Result) -> xr.Dataset | None:
     """The `selection` group, unless the draws are no longer the ones that it came with."""
-    selection, posterior = own_group(idata, "selection"), get_group(idata, "posterior")
+    selection, posterior = own_group(idata, "selection"), get_draws(idata)
     if selection is None or posterior is None:
         return selection
     if "draw_totals" not in selection.attrs:  # an earlier release's, or it had no draws
@@ -77,7 +132,7 @@ def get_selection(
         return selection
     if "possibility" in idata:
         raise ValueError("A result of fit_im has no inclusion indicators. Use confidence_interval.")
-    posterior = get_group(idata, "posterior")
+    posterior = get_draws(idata)
     # Draws that were changed still go by the fit's layout, unless they are of another model.
     if (former := own_group(idata, "selection")) is not None and posterior is not None:
         like, model = former, model if missing_variables(former, posterior) else None
@@ -86,6 +141,7 @@ def get_selection(
     if posterior is not None and model is not None:
         data = {name: x for name, x in fitted_data(idata, model).items() if x is not None}
         layout = layout_dataset(read_regression(model, data, layout_only=True), {})
+        posterior = with_inverses(posterior, model, idata)
     elif posterior is not None and like is not None:
         layout = like.drop_vars(SUMMARIES, errors="ignore")
     else:
@@ -215,9 +271,11 @@ def effect_draws(
         return np.where(is_one, layout[name], layout.get(f"spike_{name}", 0.0))
 
     slabs = _collect(layout, posterior, "slab")
-    for factor in [layout.sel(factor=name) for name in layout.get("factor", [])]:
+    if "spike_variable" in layout:
+        slabs = np.where(is_one, slabs, _collect(layout, posterior, "spike"))
+    for factor in [layout.isel(factor=k) for k in range(layout.sizes.get("factor", 0))]:
         value, reference = (
-            flat_draws(posterior, factor["factor"].item()),
+            flat_draws(posterior, factor["factor"].item())[:, [int(factor.get("factor_entry", 0))]],
             factor["factor_reference"].item(),
         )
         coordinate = (
@@ -232,3 +290,15 @@ def missing_variables(layout: xr.Dataset, posterior: xr.Dataset) -> list[str]:
     needed = json.loads(layout.attrs["variable_sizes"]).items()
     one_draw = posterior.isel(chain=0, draw=0, missing_dims="ignore")
     return [name for name, size in needed if name not in posterior or one_draw[name].size != size]
+
+
+def draws_for(idata: Result, selection: xr.Dataset, model: pm.Model | None) -> xr.Dataset | None:
+    """`get_draws`, which turns to the model, or to that in context, only if it must."""
+    posterior = get_draws(idata)
+    if (
+        posterior is None
+        or not missing_variables(selection, posterior)
+        or own_selection(idata) is not None
+    ):
+        return posterior
+    return get_draws(idata, pm.Model.get_context(error_if_none=False) if model is None else model)

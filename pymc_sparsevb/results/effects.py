@@ -7,8 +7,9 @@ import xarray as xr
 from scipy.special import ndtr, ndtri
 
 from pymc_sparsevb.arrays import Floats
-from pymc_sparsevb.compat import Result, get_group
+from pymc_sparsevb.compat import Result
 from pymc_sparsevb.results.access import (
+    draws_for,
     effect_draws,
     get_selection,
     interval_tails,
@@ -40,7 +41,7 @@ def effects(idata: Result, *, model: pm.Model | None = None, level: float = 0.95
         count an excluded effect as zero; ``mean_if_included`` leaves it out.
     """
     tails, selection = interval_tails(level), get_selection(idata, model)
-    posterior = get_group(idata, "posterior")
+    posterior = draws_for(idata, selection, model)
     table = {name: selection[name].to_numpy() for name in ("pip", "mean", "sd")}
     if posterior is None or missing_variables(selection, posterior):
         bounds = _mixture_quantiles(selection, tails)

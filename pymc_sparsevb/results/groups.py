@@ -104,6 +104,8 @@ def layout_dataset(regression: Regression, summary: Mapping[str, Array]) -> xr.D
     }
     if len(design.spiked):
         arrays |= {"spike_scale": design.scale[OFF], "spike_shift": design.shift[OFF]}
+    if (design.entries[OFF] != design.slab).any():
+        arrays["spike_variable"], arrays["spike_entry"] = _places(priors.slabs, design.entries[OFF])
     if regression.inverted.any():
         arrays["inverted"] = regression.inverted.astype(np.int8)
     sizes = {variable.name: prod(variable.shape) for variable in priors.indicators + priors.slabs}
@@ -112,12 +114,14 @@ def layout_dataset(regression: Regression, summary: Mapping[str, Array]) -> xr.D
     if factors := {
         v: powers.design for v, powers in regression.scales.items() if powers.design.any()
     }:
-        sizes |= {variable.name: 1 for variable in factors}
+        sizes |= {variable.name: prod(variable.shape) for variable in factors}
         dataset = dataset.assign(
             factor_power=(("factor", "state", "coefficient"), list(factors.values())),
             factor_reference=("factor", [variable.reference for variable in factors]),
             factor_is_positive=("factor", [variable.is_positive for variable in factors]),
         ).assign_coords(factor=[variable.name for variable in factors])
+        if any(entries := [variable.entry for variable in factors]):
+            dataset = dataset.assign(factor_entry=("factor", entries))
     return dataset.assign_attrs(variable_sizes=json.dumps(sizes))
 
 
@@ -138,8 +142,8 @@ def selection_dataset(
     within = marginals.variance_if_included[:count]
     # Outside its slab, an effect is in its spike or is zero.
     spike_mean, spike_variance = np.zeros((2, count))
-    spike_mean[spiked] = marginals.mean_if_included[count:]
-    spike_variance[spiked] = marginals.variance_if_included[count:]
+    spike_mean[spiked] = marginals.mean_if_included[regression.problem.groups.is_spike]
+    spike_variance[spiked] = marginals.variance_if_included[regression.problem.groups.is_spike]
     variance = inclusion * within + (1 - inclusion) * (
         spike_variance + inclusion * (mean - spike_mean) ** 2
     )

@@ -9,9 +9,10 @@ import pymc as pm
 import xarray as xr
 
 from pymc_sparsevb.arrays import Flags, Floats
-from pymc_sparsevb.compat import Result, get_group
+from pymc_sparsevb.compat import Result
 from pymc_sparsevb.results.access import (
     all_coefficients,
+    draws_for,
     get_selection,
     inclusion_draws,
     missing_variables,
@@ -88,7 +89,7 @@ def _likeliest(
         raise ValueError(f"n must be a whole number of at least 1, but it is {n!r}.")
     selection, models = all_coefficients(get_selection(idata, model)), _own_models(idata)
     masked = selection["indicator_variable"].to_numpy() != ""
-    labels, posterior = coefficient_index(selection)[masked], get_group(idata, "posterior")
+    labels, posterior = coefficient_index(selection)[masked], draws_for(idata, selection, model)
     if models is not None:
         arrays = (models[name].to_numpy()[:n] for name in ("probability", "log_bayes_factor"))
         return (

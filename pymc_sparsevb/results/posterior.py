@@ -10,9 +10,11 @@ from pymc_sparsevb.reading.affine.forms import ABSENT
 from pymc_sparsevb.reading.regression.deterministics import compute_deterministics
 from pymc_sparsevb.reading.regression.priors import OFF, ON
 from pymc_sparsevb.reading.regression.read import Regression
+from pymc_sparsevb.reading.regression.scale_tables import scale_values
 from pymc_sparsevb.runtime.workers import Mapper
 from pymc_sparsevb.selection.problem.beta_binomial import draw_rates
 from pymc_sparsevb.selection.problem.posterior import Draws
+from pymc_sparsevb.selection.problem.tails import draw_locals
 
 LARGEST_EXPONENT = 300.0  # keeps a scale, and its square, finite
 ENTRIES_AT_ONCE = 25_000_000  # which is 200 MB
@@ -24,7 +26,7 @@ def draw_sizes(regression: Regression, names: list[str]) -> dict[str, int]:
     priors, rng = regression.priors, np.random.default_rng(0)
     shapes = {each.name: each.shape for each in (*priors.indicators, *priors.slabs)}
     hyper = {rate.name: rate.mean.reshape(1, *rate.shape) for rate in regression.rates}
-    hyper |= {s.name: np.reshape(s.value(0.0), [1] * (s.draw.ndim + 1)) for s in regression.scales}
+    hyper |= _scale_arrays(regression, np.zeros((1, len(regression.scales))))
     wanted = [name for name in names if name in regression.graph.derived]
     examples = dict(hyper)
     # A Deterministic that has no value for the full model, such as the largest of the excluded
@@ -46,6 +48,8 @@ def posterior_arrays(
 ) -> dict[str, Array]:
     """The named variables, with leading axes `shape` = (chains, draws)."""
     size, arrays = prod(shape), {}
+    if regression.cutpoint_shift is not None:
+        effects = regression.cutpoint_shift.undo(effects)
     # In pieces, so that a variable which isn't stored is never whole in memory.
     step = max(ENTRIES_AT_ONCE // len(regression.priors.switch), 1)
     step = size if set(regression.graph.free) <= set(names) else step
@@ -88,18 +92,22 @@ def _variables(
     scale = design.scale[state, column]
     for powers, log_scale in zip(regression.scales.values(), log_scales.T, strict=True):
         scale = scale * _exp(powers.design[state, column] * log_scale[effects.draw])
-    slabs[effects.draw, design.slab[column]] = (
+    slabs[effects.draw, design.entries[state, column]] = (
         effects.effect - design.shift[state, column]
     ) / scale
 
-    for variable, log_scale in zip(regression.scales, log_scales.T, strict=True):
-        arrays[variable.name] = variable.value(log_scale).reshape(size, *[1] * variable.draw.ndim)
+    arrays |= _scale_arrays(regression, log_scales)
     wanted = [name for name in names if name in regression.graph.derived]
     arrays |= compute_deterministics(regression, wanted, indicators, slabs, arrays, rng)
     for variables, table in ((priors.indicators, indicators), (priors.slabs, slabs)):
         for free in variables:
             arrays[free.name] = table[:, free.entries].reshape(size, *free.shape)
     return {name: arrays[name] for name in names}
+
+
+def _scale_arrays(regression: Regression, log_scales: Floats) -> dict[str, Array]:
+    values = scale_values(list(regression.scales), log_scales)
+    return {scale.name: values[scale.draw] for scale in regression.scales}
 
 
 def _complete_indicators(
@@ -144,6 +152,8 @@ def _prior_slabs(
 
         chain = generator.standard_normal(out=slabs[rows])
         chain *= now(sds)
+        if (heavy := np.isfinite(priors.tails)).any():
+            chain[:, heavy] *= np.sqrt(draw_locals(priors.tails[heavy], len(chain), generator))
         for powers, log_scale in zip(regression.scales.values(), log_scales.T, strict=True):
             if powers.prior.any():
                 chain *= _exp(now(powers.prior) * log_scale[rows, None])

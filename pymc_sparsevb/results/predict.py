@@ -13,8 +13,10 @@ import xarray as xr
 from pymc_sparsevb.arrays import Floats, in_pieces
 from pymc_sparsevb.compat import Result, get_group
 from pymc_sparsevb.errors import quoted
+from pymc_sparsevb.families.formulas import FormulaFamily
+from pymc_sparsevb.families.ordered import Ordered
 from pymc_sparsevb.reading.affine import forms
-from pymc_sparsevb.reading.regression.prediction import read_new_predictor
+from pymc_sparsevb.reading.regression.prediction import NewRows, read_new_predictor
 from pymc_sparsevb.reading.regression.priors import ON, FreeVariable, Priors
 from pymc_sparsevb.results.access import (
     all_coefficients,
@@ -22,6 +24,7 @@ from pymc_sparsevb.results.access import (
     effect_draws,
     fitted_data,
     flat_draws,
+    get_draws,
     get_selection,
     in_order,
     interval_tails,
@@ -43,7 +46,11 @@ def predict(
     plug_in: bool = False,
     using: Literal["average", "best", "median"] = "average",
 ) -> xr.Dataset:
-    """The response's expectation, averaged over the posterior. For a Binomial, that of one trial.
+    """The response's expectation, averaged over the posterior.
+
+    For a Binomial it is that of one trial, and for a censored response that before the censoring.
+    For an ordered response it is each category's probability, along a further dim ``category``.
+    The rows of several observed variables follow each other, with a coordinate ``response``.
 
     Parameters
     ----------
@@ -77,44 +84,68 @@ def predict(
     if not isinstance(data, Mapping | None):
         raise ValueError('data must name the pm.Data that it replaces, as in data={"X": X_new}.')
     new = read_new_predictor(model, data or {}, fitted_data(idata, model))
-    predictor, priors, index = new.predictor, new.priors, new.index
+    predictor, priors = new.predictor, new.priors
     if selection is not None:
         selection = all_coefficients(selection)
         _check_same_model(json.loads(selection.attrs["variable_sizes"]), priors)
         _check_same_order(selection, model)
-    indicators, slabs = _points(idata, model, priors, plug_in, using)
+    indicators, slabs = _points(idata, model, new, plug_in, using)
     # A linear mean is known better than the draws give it.
     exact = None
-    if new.family.has_identity_link() and selection is not None and using == "average":
-        exact = _points(idata, model, priors, True, using)
+    if new.family.has_linear_mean and selection is not None and using == "average":
+        exact = _points(idata, model, new, True, using)
+    log_scales = _log_scales(idata, new, len(slabs), plug_in or using != "average")
+    n_categories = (
+        len(new.mapping.reference) if new.mapping and issubclass(new.family, Ordered) else 0
+    )
 
-    summary = np.empty((3, prod(predictor.shape)))
-    for rows in in_pieces(np.arange(summary.shape[1]), CHUNK_ENTRIES // len(slabs)):
+    pieces, step = [], CHUNK_ENTRIES // (len(slabs) * max(n_categories, 1))
+    for rows in in_pieces(np.arange(prod(predictor.shape)), step):
         part = forms.gather(predictor, rows)
-        means = new.family.mean(forms.values_at(part, indicators, slabs))
-        summary[:, rows] = means.mean(axis=0), *np.quantile(means, tails, axis=0)
-        if exact is not None:
-            summary[0, rows] = forms.values_at(part, *exact)[0]
+        means = forms.values_at(part, indicators, slabs)
+        if issubclass(new.family, FormulaFamily) and new.mapping is not None:
+            means = new.family.expectation(means, new.mapping, log_scales, rows)
+        else:
+            means = new.family.inverse_link(means)
+        mean = means.mean(axis=0) if exact is None else forms.values_at(part, *exact)[0]
+        pieces.append(np.array([mean, *np.quantile(means, tails, axis=0)]))
+    summary = np.concatenate(pieces, axis=1)
 
     if np.isnan(summary).any():
-        row = np.isnan(summary[0]).argmax()
+        row = np.argwhere(np.isnan(summary))[0, 1]
         raise ValueError(f"The model's predictor is undefined for row {row} of the new data.")
-    dims, coords = _labels(model, index, bool(data), predictor.shape)
+    dims, coords = _labels(model, new, bool(data))
+    if n_categories:
+        dims, coords = [*dims, "category"], coords | {"category": np.arange(n_categories)}
+    shape = predictor.shape + summary.shape[2:]
     names = ["mean"] if plug_in else ["mean", "lower", "upper"]
     return xr.Dataset(
-        {
-            name: (dims, row.reshape(predictor.shape))
-            for name, row in zip(names, summary, strict=False)
-        },
+        {name: (dims, row.reshape(shape)) for name, row in zip(names, summary, strict=False)},
         coords,
     )
 
 
+def _log_scales(idata: Result, new: NewRows, count: int, at_mean: bool) -> Floats:
+    """The draws of the hyperparameters that the expectation depends on, and 0 for the others."""
+    table, posterior = np.zeros((count, len(new.scales))), get_group(idata, "posterior")
+    for number, scale in enumerate(new.scales if new.mapping else ()):
+        if not new.mapping or not new.mapping.loadings[number].any():
+            continue
+        if posterior is None or scale.name not in posterior or not count_draws(posterior):
+            raise ValueError(
+                f"The expectation depends on {scale.name!r}, so predict needs its draws. Fit with "
+                "draws above 0, and keep it in var_names."
+            )
+        draws = scale.log_scale(flat_draws(posterior, scale.name)[:, scale.entry])
+        table[:, number] = draws.mean() if at_mean else draws
+    return table
+
+
 def _points(
-    idata: Result, model: pm.Model, priors: Priors, plug_in: bool, using: str
+    idata: Result, model: pm.Model, new: NewRows, plug_in: bool, using: str
 ) -> tuple[Floats, Floats]:
     """Indicators and slabs with the wanted effects, at the hyperparameters' reference values."""
-    posterior = get_group(idata, "posterior")
+    posterior, priors = get_draws(idata, model), new.priors
     if using != "average":
         effects = single_model_effects(idata, using)
         effects = effects.mean(axis=0, keepdims=True) if plug_in else effects
@@ -122,7 +153,7 @@ def _points(
         effects = all_coefficients(get_selection(idata, model))["mean"].to_numpy()[None]
     else:
         points = _posterior_draws(posterior, model, priors)
-        if len(priors.indicators + priors.slabs) == len(model.free_RVs):
+        if not new.scales:
             return points
         layout = all_coefficients(get_selection(idata, model))
         if "factor" not in layout or posterior is None:
@@ -194,12 +225,14 @@ def _with_effects(
     )
 
 
-def _labels(
-    model: pm.Model, index: pd.Index | None, is_new: bool, shape: tuple[int, ...]
-) -> tuple[list[str], dict[str, Any]]:
+def _labels(model: pm.Model, new: NewRows, is_new: bool) -> tuple[list[str], dict[str, Any]]:
     """The response's dims, and the rows' labels: a new DataFrame's index, or the coords."""
-    name = model.observed_RVs[0].name
-    name = whole if (whole := name.removesuffix("_observed")) in model.named_vars else name
+    shape, index = new.predictor.shape, new.index
+    if len(new.sizes) > 1:
+        responses = np.repeat(list(new.sizes), list(new.sizes.values()))
+        return ["row"], {"row": np.arange(shape[0]), "response": ("row", responses)}
+    (name,) = new.sizes
+    name = name if name in model.named_vars else model.observed_RVs[0].name
     declared = model.named_vars_to_dims.get(name, ())
     declared = declared if len(declared) == len(shape) else [None] * len(shape)
     dims = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(declared)]

@@ -82,14 +82,18 @@ def score_fold(
         rng,
     )
     effects = draws.as_matrix(n_draws, problem.n_columns) if n_draws else mean[None]
-    likelihood = test.likelihood
-    if problem.scales:
+    likelihood, predictors = test.likelihood, test.offset + effects @ test.columns
+    if likelihood.has_noise and problem.scales:
         noise = problem.scale_classes.powers[NOISE] @ draws.log_scales.T
         variances = np.exp(2 * (noise if n_draws else noise.mean(keepdims=True)))
         likelihood = likelihood.with_noise(variances[:, None])
-    log_densities = (
-        likelihood.derivatives(test.offset + effects @ test.columns)[0] + likelihood.constants
-    )
+    if len(problem.parameters):
+        points = draws.log_scales if n_draws else draws.log_scales.mean(axis=0, keepdims=True)
+        pairs = zip(points, predictors, strict=True)
+        log_densities = np.array([likelihood.at(u).derivatives(eta)[0] for u, eta in pairs])
+    else:
+        log_densities = likelihood.derivatives(predictors)[0]
+    log_densities = log_densities + likelihood.constants
     log_predictive = logsumexp(log_densities, axis=0) - np.log(len(log_densities))
     # A prediction of one half is half right.
     n_correct = np.heaviside((log_predictive - np.log(0.5)).round(12), 0.5).sum()

@@ -209,7 +209,8 @@ def _sample(shares: Floats, rng: np.random.Generator) -> Indices:
 
 def _score_all(problem: Problem, chosen: Indices, short: Problem, fit: ChainFit) -> _Scores:
     mean = fit.marginals.inclusion * fit.marginals.mean_if_included
-    sites = sites_at(problem, short.offset + mean @ short.columns)
+    typical = np.mean([end.log_scales for end in fit.ends], axis=0)
+    sites = sites_at(problem.with_parameters(typical), short.offset + mean @ short.columns)
     # A scan is a pass over the whole design, so states that are much alike share one.
     scans: dict[bytes, tuple[EffectMoments, Floats]] = {}
     states = []

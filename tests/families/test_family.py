@@ -35,7 +35,9 @@ def example(family, name, rng):
     roles = family.distributions[name]
     weights = family.weights_from(OTHER, "y") if len(roles) > 1 else np.ones(6)
     y = family(np.zeros(6), weights).simulate(PREDICTOR[:, None], 1, rng)[:, 0]
-    return family(y, weights), [family.mean(PREDICTOR) if r == "mean" else OTHER for r in roles]
+    return family(y, weights), [
+        family.inverse_link(PREDICTOR) if r == "linked" else OTHER for r in roles
+    ]
 
 
 @pytest.mark.parametrize(("family", "name"), DECLARED)
@@ -44,7 +46,7 @@ def test_the_log_likelihood_is_pymcs(family, name):
     data.check_data("y")
     (expected,) = evaluate([pm.logp(getattr(pm, name).rv_op(*arguments), data.y)], {})
     assert_allclose(data.derivatives(PREDICTOR)[0] + data.constants, expected, atol=1e-7)
-    assert_allclose(family.link(family.mean(PREDICTOR)), PREDICTOR, atol=1e-9)
+    assert_allclose(family.link(family.inverse_link(PREDICTOR)), PREDICTOR, atol=1e-9)
 
 
 @pytest.mark.parametrize(("family", "name"), DECLARED)
@@ -80,7 +82,7 @@ def test_a_fit_agrees_with_quadrature(family, name):
     with pm.Model():
         predictor = x * pm.Bernoulli("gamma", 0.5) * pm.Normal("beta")
         mean = GRAPHS[family.name](predictor)
-        arguments = [mean if role == "mean" else 1 for role in family.distributions[name]]
+        arguments = [mean if role == "linked" else 1 for role in family.distributions[name]]
         pm.modelcontext(None).register_rv(getattr(pm, name).rv_op(*arguments), "y", observed=y)
         fits = svb.fit_mfvb(random_seed=0), svb.fit_bas(random_seed=0)
 

@@ -9,6 +9,8 @@ from itertools import pairwise
 import numpy as np
 
 from tests.random_models.truth import Truth, truth
+from tests.random_models.wider import WiderCase
+from tests.random_models.wider_truth import wider_truth
 
 LARGEST_ERROR = 0.08
 TOLERATED_SHARE = 0.02
@@ -69,8 +71,9 @@ class Band:
 
 def cached_truth(case, folder=None):
     """`truth(case)`, kept in `folder` if one is given, for as long as the case stays the same."""
+    solve = wider_truth if isinstance(case, WiderCase) else truth
     if folder is None:
-        return truth(case)
+        return solve(case)
     priors = case.rho, case.spike, case.sigma, case.tau, case.intercept_sd
     arrays = np.r_[case.X.ravel(), case.y, case.trials, case.offset, case.slab, case.groups]
     text = f"{case.description} {priors}".encode()
@@ -79,7 +82,7 @@ def cached_truth(case, folder=None):
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         unfinished = path.with_suffix(".unfinished.npz")
-        np.savez(unfinished, **vars(truth(case)))
+        np.savez(unfinished, **vars(solve(case)))
         unfinished.replace(path)
     with np.load(path) as saved:
         return Truth(saved["pip"], saved["error"], bool(saved["is_hidden"]))

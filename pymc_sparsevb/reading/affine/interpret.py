@@ -1,6 +1,7 @@
 """Work out what each variable of a graph computes, in terms of the model's free variables."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from math import prod
@@ -27,6 +28,7 @@ from pymc_sparsevb.graph.evaluate import (
 )
 from pymc_sparsevb.reading.affine import forms
 from pymc_sparsevb.reading.affine.forms import Factor, Form, NotAffineError
+from pymc_sparsevb.reading.affine.probing import affine_map
 
 
 @dataclass(frozen=True)
@@ -270,7 +272,8 @@ def _structural(node: Apply, inputs: list[Any]) -> list[Value]:
         return [rearrange(first, np.asarray(positions, np.intp)) for positions in moved]
     if name in ASSIGNING_OPS:
         indices = _arrays(inputs[2:])
-        return [_assign(lambda *pair: run_node(node, [*pair, *indices])[0], first, inputs[1])]
+        with suppress(NotAffineError):
+            return [_assign(lambda *pair: run_node(node, [*pair, *indices])[0], first, inputs[1])]
     if isinstance(op, Sum):
         return [forms.total(_form(first), range(len(first.shape)) if op.axis is None else op.axis)]
     if is_product(op) and any(issparse(getattr(value, "array", None)) for value in inputs):
@@ -280,8 +283,28 @@ def _structural(node: Apply, inputs: list[Any]) -> list[Value]:
     if isinstance(op, MakeVector):
         return [forms.stack_scalars([_summand(value) for value in inputs])]
     if isinstance(op, Join):
-        return [_join(*join_arguments(op, inputs))]
-    raise NotAffineError
+        return [join(*join_arguments(op, inputs))]
+    return [_any_linear(node, inputs)]
+
+
+def _any_linear(node: Apply, inputs: list[Any]) -> Form:
+    """Any other operation, such as a running sum or a solve, if it is affine in its one form."""
+    places = [k for k, value in enumerate(inputs) if not isinstance(value, Known)]
+    is_plain = len(node.outputs) == 1 and not hasattr(node.op, "inner_outputs")  # as a scan has
+    if len(places) != 1 or not is_plain or not isinstance(form := inputs[places[0]], Form):
+        raise NotAffineError
+
+    def run(entries: Array) -> Array:
+        arrays = [entries.reshape(form.shape) if x is form else x.array for x in inputs]
+        return np.array(run_node(node, arrays)[0])
+
+    matrix, origin = affine_map(run, size := prod(form.shape))
+    flat = forms.gather(form, np.arange(size).reshape(size, 1))
+    product = _matrix_product(forms.monomial(matrix.shape, factors=[Factor(matrix, 2)]), flat)
+    product = product.map(lambda array: array[:, 0], product.shape[:1])
+    if origin.ndim != 1:
+        product = forms.gather(product, positions_of(origin))
+    return forms.add(product, _summand(known(origin)))
 
 
 def _arrays(values: Sequence[Value]) -> list[Any]:
@@ -310,7 +333,8 @@ def _transpose(form: Form) -> Form:
     return form.map(lambda array: array.swapaxes(0, -2), form.shape[::-1])
 
 
-def _join(axis: int, pieces: Sequence[Any]) -> Form:
+def join(axis: int, pieces: Sequence[Any]) -> Form:
+    """The forms, or known arrays, one after another along an axis."""
     axis %= len(pieces[0].shape)
     ends = np.cumsum([piece.shape[axis] for piece in pieces])
     shape = (*pieces[0].shape[:axis], int(ends[-1]), *pieces[0].shape[axis + 1 :])

@@ -50,7 +50,7 @@ def closed_form_likelihood(structure: Structure) -> Likelihood | None:
         if response is None:
             return _multivariate(structure, arguments, y)
         graphs = dict(zip(parameters, arguments, strict=True))
-        mean, other = graphs[response.mean], graphs.get(response.other)
+        mean, other = graphs[response.linked], graphs.get(response.other)
         if response.families == (Gaussian,):
             return _gaussian(structure, mean, other, y)
         return _generalised_linear(structure, observed.name, response.families, mean, other, y)
@@ -137,7 +137,7 @@ def _linear(
 
 def _probe(mean: Map, dimension: int, family: type[Family]) -> tuple[Floats, Floats] | None:
     """The design and the offset, if the link of the mean is linear in the point."""
-    link, inverse, span = family.link, family.mean, family.predictor_range
+    link, inverse, span = family.link, family.inverse_link, family.predictor_range
     is_identity = family.has_identity_link()
     offset, steps = link(mean(np.zeros((1, dimension)))), np.ones(dimension)
     if not np.isfinite(offset).all():

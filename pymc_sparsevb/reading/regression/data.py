@@ -23,16 +23,17 @@ def replace_data(graph: ModelGraph, data: Mapping[str, Any]) -> Values:
 
 def find_data(graph: ModelGraph, name: str) -> SharedVariable:
     """A pm.Data of the model, by its name with or without a nested model's prefix."""
+    observed = [variable for each in graph.observed for variable in (each.variable, each.data)]
     shared = {
         variable.name: variable
-        for variable in ancestors([graph.response, graph.observations, *graph.free.values()])
+        for variable in ancestors([*observed, *graph.free.values()])
         if isinstance(variable, SharedVariable) and variable.name in graph.data_names
     }
     matches = [name] if name in shared else [full for full in shared if full.endswith(f"::{name}")]
     if len(matches) != 1:
         others = f"It depends on {quoted(sorted(shared))}. " if shared else ""
         raise ValueError(
-            f"{graph.response_name!r} depends on no pm.Data named {name!r}. {others}"
+            f"{graph.response_names} depends on no pm.Data named {name!r}. {others}"
             f"Only pm.Data can be replaced, so where the model uses {name}, write\n\n"
             f'    pm.Data("{name}", {name})'
         )

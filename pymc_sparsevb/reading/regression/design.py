@@ -29,7 +29,7 @@ ROUNDING = 1e-12  # as a share of an entry
 class Design:
     """The predictor is offset + sum_j effect_j * columns[j], with
 
-        effect_j = shift[state, j] + scale[state, j] * beta[slab_j]
+        effect_j = shift[state, j] + scale[state, j] * beta[entries[state, j]]
 
     The state is ON when the column's indicator is 1, and OFF when it is 0. That state's effect is
     zero unless the column is `spiked`. Masked columns come first, and a column outside the mask has
@@ -39,10 +39,18 @@ class Design:
     columns: Matrix
     offset: Floats
     indicator: Indices
-    slab: Indices
+    entries: Indices  # they differ between the states only for a spike that is its own variable
     scale: Floats
     shift: Floats
     silenced: Flags
+
+    @property
+    def slab(self) -> Indices:
+        return self.entries[ON]
+
+    def of_entries(self, table: Floats) -> Floats:
+        """A value for each state and column, from one for each state and slab entry."""
+        return np.take_along_axis(table, self.entries, axis=1)
 
     @cached_property
     def spiked(self) -> Indices:
@@ -84,18 +92,19 @@ def read_design(predictor: Form, priors: Priors) -> Design:
     )
     table = _merge_repeats(table)
     table, spikes = _split_spikes(table, priors)
+    table, partners = _pair_spikes(table, spikes, priors)
     coefficients = np.flatnonzero(table.slab >= 0)
     switches = np.maximum(table.indicator[coefficients], priors.switch[table.slab[coefficients]])
     order = _declared_order(switches, table.slab[coefficients], priors)
     in_place = np.array_equal(coefficients[order], np.arange(len(order)))
     main = table.take(slice(len(order)) if in_place else coefficients[order])
-    _check_pairing(main, spikes[main.slab], priors)
+    entries = np.array([main.slab, partners[main.slab]])
+    own_spikes = np.where(entries[OFF] == main.slab, spikes[main.slab], 0.0)
+    _check_pairing(main, own_spikes, priors)
 
     # In a centred mixture the indicator changes the prior, and leaves the predictor alone.
     centred = (main.indicator == ABSENT) & (switches[order] != ABSENT)
-    scale = np.array(
-        [main.scale + spikes[main.slab], np.where(centred, main.scale, spikes[main.slab])]
-    )
+    scale = np.array([main.scale + own_spikes, np.where(centred, main.scale, spikes[entries[OFF]])])
     main = replace(main, indicator=switches[order])
     constants = table.take(table.slab < 0).dense()
     offset, shift = _fold_constants(main, scale[OFF] != 0, constants, priors)
@@ -109,7 +118,7 @@ def read_design(predictor: Form, priors: Priors) -> Design:
             "Give it a positive scale, or move the term into an offset."
         )
     scale[ON, silenced], indicator = 1.0, np.where(silenced, ABSENT, main.indicator)
-    return Design(main.columns, offset, indicator, main.slab, scale, shift, silenced)
+    return Design(main.columns, offset, indicator, entries, scale, shift, silenced)
 
 
 def _split_spikes(table: _Table, priors: Priors) -> tuple[_Table, Floats]:
@@ -125,6 +134,28 @@ def _split_spikes(table: _Table, priors: Priors) -> tuple[_Table, Floats]:
     terms = terms[proportional]
     spikes[table.slab[terms]] = ratio[proportional] * table.scale[terms]
     return table.take(np.setdiff1d(np.arange(len(hosts)), terms)), spikes
+
+
+def _pair_spikes(table: _Table, spikes: Floats, priors: Priors) -> tuple[_Table, Indices]:
+    """Take out each term that acts only when its indicator is 0, if a slab has its column then.
+
+    Returns each slab entry's spike, which is itself if it has no other. `spikes` is rescaled.
+    """
+    partners, is_masked = np.arange(len(spikes)), (table.slab >= 0) & (table.indicator != ABSENT)
+    own = np.where(is_masked, spikes[np.maximum(table.slab, 0)], np.nan)
+    is_spike = (own != 0) & (np.abs(table.scale + own) <= ROUNDING * np.abs(own))
+    is_open, keep = own == 0, np.ones(len(own), bool)
+    for term in np.flatnonzero(is_spike):
+        hosts = np.flatnonzero(is_open & (table.indicator == table.indicator[term]))
+        ratio, proportional = _ratios(
+            table.columns[np.full(len(hosts), term)], table.columns[hosts]
+        )
+        if proportional.any() and priors.switch[table.slab[term]] == ABSENT:
+            host = hosts[proportional.argmax()]
+            partners[table.slab[host]] = table.slab[term]
+            spikes[table.slab[term]] *= ratio[proportional.argmax()]
+            is_open[host] = keep[term] = False
+    return (table if keep.all() else table.take(keep)), partners
 
 
 def _declared_order(indicator: Indices, slab: Indices, priors: Priors) -> Indices:
@@ -208,7 +239,7 @@ def _ratios(rows: Floats, bases: Floats) -> tuple[Floats, Flags]:
 
 def _check_pairing(table: _Table, spikes: Floats, priors: Priors) -> None:
     if not len(table.slab):
-        raise UnsupportedModelError(f"The predictor has no Normal coefficient. {ADVICE}")
+        raise UnsupportedModelError(f"The predictor has no coefficient. {ADVICE}")
     slabs, counts = np.unique(table.slab, return_counts=True)
     switch = priors.switch[table.slab]
     wrong = (table.indicator != ABSENT) & (switch != ABSENT) & (switch != table.indicator)
@@ -220,9 +251,9 @@ def _check_pairing(table: _Table, spikes: Floats, priors: Priors) -> None:
         }
         raise UnsupportedModelError(
             f"An entry of {locate(priors.slabs, slab).name!r} is not simply switched off by a 0 in "
-            f"{quoted(sorted(masks))}: it has several indicators, or an effect only when its "
-            f"indicator is 0. {ADVICE} For a mixture, write one variable: "
-            "pm.Normal(name, 0, pt.switch(gamma, slab_sd, spike_sd))."
+            f"{quoted(sorted(masks))}: it has several indicators, as the unknown mean of a "
+            "masked slab does, or an effect only when its indicator is 0. "
+            f"{ADVICE} Or use pm.sample."
         )
 
 

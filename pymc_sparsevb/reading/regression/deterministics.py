@@ -41,7 +41,10 @@ def compute_deterministics(
     hyper = {random_output(graph.free[name]): array for name, array in hyperparameters.items()}
     # What was read holds only at the hyperparameters' reference values.
     changing = set(hyper)
-    free = [*map(random_output, graph.free.values()), random_output(graph.response)]
+    free = [
+        *map(random_output, graph.free.values()),
+        *(random_output(each.variable) for each in graph.observed),
+    ]
     for node in toposort(outputs.values(), blockers=free):
         if changing.intersection(node.inputs):
             changing.update(node.outputs)

@@ -4,7 +4,8 @@ The regression is read with each of them at a reference value. Reading it again 
 then shows what they do, however that was written.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,50 +13,23 @@ import pymc as pm
 from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.scalar import Exp, Pow
+from pytensor.scalar import Exp, Mul, Pow, TrueDiv
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.errors import UnsupportedModelError
-from pymc_sparsevb.graph.evaluate import Values, evaluate
-from pymc_sparsevb.graph.variables import distribution_name, random_output
-from pymc_sparsevb.reading.affine.interpret import Known
+from pymc_sparsevb.graph.evaluate import Values, evaluate, is_product
+from pymc_sparsevb.graph.variables import distribution_name, is_random, random_output
 from pymc_sparsevb.reading.model_graph import ModelGraph
+from pymc_sparsevb.reading.regression.priors import is_slab, known_arrays
+from pymc_sparsevb.reading.regression.response import Response
+from pymc_sparsevb.reading.regression.scale_tables import ScaleVariable, read_scales
 from pymc_sparsevb.reading.support import read_support
 from pymc_sparsevb.selection.problem.beta_binomial import beta_mass
 
-# A scale's grid has this many cells, and runs this far from its reference unless it is bounded.
-CELLS, RANGE = 7680, 60.0
-# It shrinks around a narrow prior, until the log density falls by no more than this from its peak
-# to the next point. A Normal's cells are then about half of its sd.
-STEEPEST_STEP = 0.3
-NEGLIGIBLE = 300.0  # this far below its peak, a log density's shape no longer matters
-SHRINKAGE, LEAST_REACH = (1.5, 1e3), 1e-9  # the factors of one shrinking, and where it gives up
-MARGIN = 1e-11  # as a share of the reach, it keeps the grid's ends inside the support
-# A tail counts as straight if its log density is off by no more than this, plus this much for
-# each unit of distance.
-TAIL_ERROR, TAIL_SLOPE_ERROR = 0.1, 0.05
-LARGEST_EXPONENT = 600  # keeps a scale finite
-
-
-@dataclass(frozen=True, eq=False)
-class ScaleVariable:
-    """A scalar whose value at the log scale u is reference * exp(u), or reference + u."""
-
-    name: str
-    draw: Variable
-    is_positive: bool
-    reference: float
-    grid: Floats
-    log_density: Floats  # of u
-    bounded: tuple[bool, bool]
-
-    def value(self, log_scale: Floats | float) -> Floats:
-        shifted = self.reference + np.asarray(log_scale)
-        return (
-            self.reference * np.exp(np.clip(log_scale, -LARGEST_EXPONENT, LARGEST_EXPONENT))
-            if self.is_positive
-            else shifted
-        )
+# The most entries of a variable that scales slabs, each of which costs two more readings of the
+# model, and of one that only the response's own parameters depend on.
+MOST_SLAB_SCALES, MOST_PARAMETERS = 20, 200
+UNIT_INTERVAL = np.zeros(()), np.ones(())
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,55 +49,128 @@ class RateVariable:
 
 
 def find_hyperparameters(
-    model: pm.Model, graph: ModelGraph, noise: Variable | None, values: Values
+    model: pm.Model, graph: ModelGraph, responses: list[Response], values: Values
 ) -> tuple[list[ScaleVariable], list[RateVariable]]:
     """The free variables that are scales, and those that are inclusion probabilities.
 
-    `noise` is the response's standard deviation, if it has one.
+    Whatever the response's other parameters depend on counts as a scale here.
     """
     draws = {name: random_output(variable) for name, variable in graph.free.items()}
-    is_continuous = {name: draw.type.dtype.startswith("float") for name, draw in draws.items()}
-    of_indicators: set[Variable] = set()
-    of_slabs = set(ancestors([] if noise is None else [noise]))
+    continuous = {draw for draw in draws.values() if draw.type.dtype.startswith("float")}
+    of_indicators = set(
+        ancestors(i for v in draws.values() if v not in continuous for i in v.owner.inputs)
+    )
+    of_slabs = set(ancestors(each for draw in continuous for each in draw.owner.inputs))
+    of_linked = continuous.intersection(ancestors(each.roles.linked for each in responses))
+    of_others = _behind_other_parameters(responses, continuous)
+    multipliers = _find_multipliers(graph, continuous)
+    constants, scales, rates = known_arrays(values), [], []
     for name, draw in draws.items():
-        (of_slabs if is_continuous[name] else of_indicators).update(ancestors(draw.owner.inputs))
-    constants = {v: value.array for v, value in values.items() if isinstance(value, Known)}
-    scales, rates = [], []
-    for name, draw in draws.items():
-        is_coefficient = isinstance(draw.owner.op, pm.Normal | pm.MvNormal | pm.Flat) or draw.ndim
-        if not is_continuous[name]:
+        if draw not in continuous:
             continue
+        is_term = draw in of_linked or is_slab(draw)
         if draw in of_indicators:
-            _check_alone(name, draw, graph)
-            rates.append(
-                _read_rate(name, draw, read_support(model[name], model, constants), constants)
+            check_alone(name, draw, graph)
+            is_share = name in graph.auxiliary and isinstance(draw.owner.op, pm.Beta)
+            support = (
+                UNIT_INTERVAL
+                if is_share
+                else read_support(model[graph.source_of(name)], model, constants)
             )
-        elif draw in of_slabs or not is_coefficient or _is_exponentiated(draw, graph):
-            _check_alone(name, draw, graph)
-            scales.append(
-                _read_scale(name, draw, read_support(model[name], model, constants), constants)
-            )
+            rates.append(_read_rate(name, draw, support, constants))
+        elif not is_term or draw in of_slabs | of_others | multipliers:
+            check_alone(name, draw, graph)
+            if name in graph.auxiliary:
+                raise UnsupportedModelError(
+                    f"{graph.source_of(name)!r} acts as a hyperparameter, whose entries must each "
+                    "have one plain distribution with known parameters. Write it so, or use "
+                    "pm.sample."
+                )
+            (centre,) = evaluate([support_point(draw)], constants)
+            scales_slabs = draw in of_slabs or (draw in of_linked and draw not in of_others)
+            _check_size(name, np.shape(centre), scales_slabs, len(continuous) < len(draws))
+            is_ordered = _is_cutpoints(draw, np.size(centre), responses, constants)
+            support = read_support(model[name], model, constants, is_ordered=is_ordered)
+            scales += read_scales(name, draw, np.asarray(centre), support, constants)
     return scales, rates
 
 
-def _is_exponentiated(draw: Variable, graph: ModelGraph) -> bool:
-    """Whether it is a scalar that goes into exp on its own, as a log scale does."""
-    others = {random_output(variable) for variable in graph.free.values()} - {draw}
-    alone, mixed = {draw}, set(others)
-    for node in toposort([graph.response], blockers=[draw, *others]) if not draw.ndim else []:
-        if mixed.intersection(node.inputs):
-            mixed.update(node.outputs)
-        elif alone.intersection(node.inputs) and not node.outputs[-1].ndim:
-            if isinstance(getattr(node.op, "scalar_op", None), Exp | Pow):
-                return True
-            alone.update(node.outputs)
-    return False
+def _behind_other_parameters(responses: list[Response], continuous: set[Variable]) -> set[Variable]:
+    """The variables that the parameters other than the linked one depend on.
+
+    In pm.Gamma(mu=mu, sigma=mu * cv) the shape only seems to depend on all that mu does. The
+    distributions must then tell the coefficients from the rest.
+    """
+    found: set[Variable] = set()
+    for roles in (response.roles for response in responses):
+        linked = continuous.intersection(ancestors([roles.linked], blockers=continuous))
+        others = continuous.intersection(ancestors(roles.others.values(), blockers=continuous))
+        found |= others - {draw for draw in linked if is_slab(draw) and linked <= others}
+    return found
 
 
-def _check_alone(name: str, draw: Variable, graph: ModelGraph) -> None:
+def _find_multipliers(graph: ModelGraph, continuous: set[Variable]) -> set[Variable]:
+    """The variables that scale something, and so are no terms of the predictor.
+
+    They are scalars that go into exp on their own, as a log scale does, and variables without a
+    slab's distribution that multiply one with.
+    """
+    free = list(map(random_output, graph.free.values()))
+    slabs = set(filter(is_slab, continuous))
+    behind: dict[Variable, set[Variable]] = {draw: {draw} for draw in free}
+    found: set[Variable] = set()
+    for node in toposort([each.variable for each in graph.observed], blockers=free):
+        inputs = [behind.get(variable, set()) for variable in node.inputs]
+        behind |= dict.fromkeys(node.outputs, every := set().union(*inputs))
+        operation = getattr(node.op, "scalar_op", None)
+        if isinstance(operation, Exp | Pow) and len(every) == 1 and not node.outputs[0].ndim:
+            found |= {draw for draw in every if not draw.ndim}
+        elif every & slabs and (isinstance(operation, Mul | TrueDiv) or is_product(node.op)):
+            found.update(*(each for each in inputs if not each & slabs))
+    return found & continuous
+
+
+def _check_size(
+    name: str, shape: tuple[int, ...], scales_slabs: bool, has_indicators: bool
+) -> None:
+    size = prod(shape)
+    if size > 1 and scales_slabs and not has_indicators:
+        raise UnsupportedModelError(
+            f"{name!r} gives the coefficients scales of their own, as in a horseshoe or a relaxed "
+            "indicator."
+        )
+    if size > (most := MOST_SLAB_SCALES if scales_slabs else MOST_PARAMETERS) or size > max(
+        shape, default=1
+    ):
+        advice = "Share one scale among them, with a pm.StudentT or pm.Laplace slab for heavy tails"
+        raise UnsupportedModelError(
+            f"{name!r} is a hyperparameter of shape {shape}, and the limit is one axis of {most} "
+            f"entries. {advice if scales_slabs else 'Merge some groups'}, or use pm.sample."
+        )
+
+
+def _is_cutpoints(draw: Variable, size: int, responses: list[Response], constants: Values) -> bool:
+    """Whether the response's cutpoints are in order only if this variable's entries are."""
+    cutpoints = responses[0].roles.others.get("cutpoints")
+    if cutpoints is None or draw.ndim != 1 or is_random([cutpoints], [draw]):
+        return False
+    # Each gap of the variable must be a positive multiple of a gap of the cutpoints.
+    points = np.random.default_rng(0).normal(size=(2, size))
+    gaps = np.diff([evaluate([cutpoints], constants | {draw: each})[0] for each in points])
+    ratios = gaps[:, :, None] / np.diff(points)[:, None]
+    return bool((np.isclose(*ratios) & (ratios[0] > 0)).any(axis=0).all())
+
+
+def check_alone(name: str, draw: Variable, graph: ModelGraph) -> None:
+    """Refuse a prior that can't be tabulated entry by entry."""
+    if getattr(draw.owner.op, "ndim_supp", 0):
+        raise UnsupportedModelError(
+            f"{name!r} has a {distribution_name(draw.owner)} prior, whose entries depend on each "
+            "other. Give them independent priors, or use pm.sample."
+        )
     if parents := graph.names_behind(draw.owner.inputs):
         raise UnsupportedModelError(
-            f"The prior of the hyperparameter {name!r} depends on {parents}. Give it known "
+            f"The prior of {name!r} depends on {parents}. Give it known "
             "parameters, or use pm.sample."
         )
 
@@ -144,75 +191,3 @@ def _read_rate(
     if not ((a > 0) & (b > 0) & (lower >= 0) & (lower < upper) & (upper <= 1)).all():
         raise ValueError(f"The prior of {name!r} must be a distribution between 0 and 1.")
     return RateVariable(name, draw, np.shape(centre), table)
-
-
-def _read_scale(
-    name: str, draw: Variable, support: tuple[Floats, Floats], constants: Values
-) -> ScaleVariable:
-    (centre,) = evaluate([support_point(draw)], constants)
-    if np.size(centre) != 1:
-        raise UnsupportedModelError(
-            f"{name!r} is a hyperparameter with {np.size(centre)} entries. Only a scale that is "
-            "shared is supported, so make it a scalar, or use pm.sample."
-        )
-    reference, bounds = float(np.ravel(centre)[0]), np.array([end.item() for end in support])
-    if not np.isfinite(reference):
-        raise ValueError(f"The prior of {name!r} has impossible parameters.")
-    if not bounds[0] < reference < bounds[1]:
-        step = min(np.ptp(bounds) / 2, max(np.abs(bounds).min(), 1.0))
-        reference = bounds[0] + step if reference <= bounds[0] else bounds[1] - step
-    whole = scale = _tabulate(name, draw, reference, bounds, RANGE, constants)
-    reach = RANGE
-    while (step := _step_at_peak(scale.log_density)) > STEEPEST_STEP and reach > LEAST_REACH:
-        reach = min(reach, np.ptp(scale.grid)) / np.clip(np.sqrt(step / STEEPEST_STEP), *SHRINKAGE)
-        peak = float(scale.value(scale.grid[scale.log_density.argmax()]))
-        scale = _tabulate(name, draw, peak, bounds, reach, constants)
-    if scale.log_density.max() <= -1e100:
-        raise ValueError(f"The prior of {name!r} has impossible parameters.")
-    if scale is not whole:
-        _check_tails(scale, whole)
-    return scale
-
-
-def _tabulate(
-    name: str, draw: Variable, reference: float, bounds: Floats, reach: float, constants: Values
-) -> ScaleVariable:
-    is_positive = bool(bounds[0] >= 0)
-    with np.errstate(divide="ignore"):
-        limits = np.log(bounds / reference) if is_positive else bounds - reference
-    low, high = np.clip(limits, -reach, reach)
-    margin = MARGIN * reach
-    grid = np.linspace(low + margin, high - margin, CELLS + 1)
-    bounded = bool(low > -reach), bool(high < reach)
-    scale = ScaleVariable(name, draw, is_positive, reference, grid, grid, bounded)
-    points = scale.value(grid).reshape(-1, *[1] * draw.ndim)
-    (density,) = evaluate([pm.logp(draw, points)], constants)
-    density = np.nan_to_num(density.ravel(), nan=-np.inf, neginf=-np.inf) + is_positive * grid
-    return replace(scale, log_density=np.maximum(density, -1e100))
-
-
-def _step_at_peak(density: Floats) -> float:
-    """How far the log density falls to a neighbour of its peak. One outside the support is none."""
-    peak = int(density.argmax())
-    around = density[max(peak - 1, 0) : peak + 2]
-    return float(density[peak] - around[around > -1e100].min(initial=density[peak]))
-
-
-def _check_tails(scale: ScaleVariable, whole: ScaleVariable) -> None:
-    """Refuse a prior whose tails the narrowed grid would misrepresent.
-
-    Beyond a shrunken grid the log density is taken as straight, and a heavy tail may bend.
-    """
-    density, cell = scale.log_density, scale.grid[1] - scale.grid[0]
-    shift = scale.reference - whole.reference
-    shift = np.log(scale.reference / whole.reference) if scale.is_positive else shift
-    log_scales, true = whole.grid - shift, whole.log_density - scale.is_positive * shift
-    for end, inner, outwards in ((0, 1, -1), (-1, -2, 1)):
-        distance = outwards * (log_scales - scale.grid[end])
-        line = density[end] + (density[end] - density[inner]) * distance / cell
-        matters = (distance > 0) & (np.maximum(line, true) > density.max() - NEGLIGIBLE)
-        if (np.abs(line - true) > TAIL_ERROR + TAIL_SLOPE_ERROR * distance)[matters].any():
-            raise UnsupportedModelError(
-                f"The prior of {scale.name!r} has both a very narrow peak and heavy tails, which "
-                "can't be tabulated together. Make it a number, widen it, or use pm.sample."
-            )

@@ -1,6 +1,6 @@
 """Recognise a link by its values, however it was written."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import product
 from math import prod
 
@@ -16,6 +16,7 @@ from pymc_sparsevb.reading.affine.forms import Form
 from pymc_sparsevb.reading.affine.interpret import Curve, Known, Value, first_nonlinear_node
 from pymc_sparsevb.reading.model_graph import ModelGraph
 from pymc_sparsevb.reading.regression.priors import FLAT_SD, ON, Priors
+from pymc_sparsevb.reading.regression.response import Response
 
 ADVICE = (
     "Write alpha + X @ (gamma * beta), with no clipping, inside any link: svb.invprobit, "
@@ -30,14 +31,15 @@ ROUNDING_ERRORS = 4.5  # that a spelling of a link may add up
 # The link is compared at about so many predictors, and at least the second number for each entry.
 TEST_POINTS, LEAST_TEST_POINTS = 2000, 6
 BODY, TAILS = 9, (-1000, -30, 30, 1000)  # the grid's reach, and the far predictors that show a clip
-MAY_BE_UNDEFINED, MUST_BE_EXACT = 8, 100  # the sizes of a predictor beyond which each holds
+MAY_BE_UNDEFINED = 8  # the size of a predictor beyond which a spelling may give NaN
 
 
 def read_predictor(
-    mean: Value, families: Sequence[type[Family]], graph: ModelGraph, priors: Priors
+    mean: Value, response: Response, graph: ModelGraph, priors: Priors
 ) -> tuple[Form, type[Family]]:
-    """The form eta, and the one of the families, for which the mean is family.mean(eta)."""
-    subject, names = f"The mean of {graph.response_name!r}", " or ".join(f.name for f in families)
+    """The form eta, and the one of the families, for which the mean is family.inverse_link(eta)."""
+    families = response.roles.families
+    subject, names = f"The mean of {response.name!r}", " or ".join(f.name for f in families)
     if isinstance(mean, Known):
         raise UnsupportedModelError(f"{subject} depends on no coefficient. {ADVICE}")
     if isinstance(mean, Form):
@@ -47,7 +49,7 @@ def read_predictor(
         raise UnsupportedModelError(f"{subject} has no {names} link. {ADVICE}")
     if isinstance(mean, Curve):
         for (base, function), family in product(_as_function_of_one_form(mean, priors), families):
-            if line := _match(function, mean.shape, family.mean, family.link):
+            if line := _match(function, mean.shape, family.inverse_link, family.link):
                 slope, intercept = line
                 scaled = forms.multiply(base, forms.constant(slope))
                 return Form(mean.shape, scaled.parts + forms.constant(intercept).parts), family
@@ -141,7 +143,7 @@ def _match(
         scores = _test_scores(shape)
         found = function((scores - np.where(is_fixed, 0.0, intercept)) / slope)
         expected = mean(np.where(is_fixed, intercept, scores))
-    # Rounding is forgiven, but not a floor or a ceiling, however small: that is a clip.
+    # Rounding is forgiven, and so is a clip that is no wider, as Bambi's are.
     precision = np.finfo(pytensor.config.floatX).eps
     with np.errstate(invalid="ignore"):
         room = np.minimum(np.abs(expected), np.abs(1 - expected))
@@ -149,7 +151,6 @@ def _match(
             ROUNDING_ERRORS * precision * np.maximum(np.abs(expected), 1)
             + np.sqrt(precision) * room
         )
-        tolerance[np.abs(scores) > MUST_BE_EXACT] = 0.0
         close = (np.abs(found - expected) <= tolerance) | (found == expected)
     undefined_tail = np.isnan(found) & (np.abs(scores) > MAY_BE_UNDEFINED)
     if not (close | undefined_tail).all():

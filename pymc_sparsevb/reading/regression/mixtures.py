@@ -50,5 +50,6 @@ def put_slabs_first(problem: Problem) -> tuple[Problem, Flags]:
         ),
         slab_mean=problem.slab_mean[order],
         slab_variance=problem.slab_variance[order],
+        tails=None if problem.tails is None else problem.tails[order],
         scales=tuple(replace(s, slab_powers=s.slab_powers[order]) for s in problem.scales),
     ), swapped

@@ -1,7 +1,7 @@
 """Read the linear predictor of new rows."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -15,25 +15,36 @@ from pytensor.graph.traversal import ancestors, toposort
 from pymc_sparsevb.arrays import Array
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.families.family import Family
+from pymc_sparsevb.families.parameters import ParameterMap
+from pymc_sparsevb.graph.evaluate import Values
 from pymc_sparsevb.graph.variables import random_output
+from pymc_sparsevb.reading.affine import forms
 from pymc_sparsevb.reading.affine.forms import Form
-from pymc_sparsevb.reading.affine.interpret import known
+from pymc_sparsevb.reading.affine.interpret import join, known
 from pymc_sparsevb.reading.model_graph import ModelGraph, read_graph
+from pymc_sparsevb.reading.regression.auxiliary import with_auxiliaries
 from pymc_sparsevb.reading.regression.data import find_data, known_data, replace_data
 from pymc_sparsevb.reading.regression.hyperparameters import find_hyperparameters
 from pymc_sparsevb.reading.regression.link import read_predictor
 from pymc_sparsevb.reading.regression.new_rows import NewMean, Replacement, interpret_new_rows
-from pymc_sparsevb.reading.regression.priors import Priors, read_priors
-from pymc_sparsevb.reading.regression.read import at_references
-from pymc_sparsevb.reading.regression.response import read_response
+from pymc_sparsevb.reading.regression.parameters import ParameterGraph, measure_parameters
+from pymc_sparsevb.reading.regression.priors import Priors, known_arrays, read_priors
+from pymc_sparsevb.reading.regression.read import at_references, at_zero
+from pymc_sparsevb.reading.regression.response import Response, read_responses
+from pymc_sparsevb.reading.regression.scale_tables import ScaleVariable
 
 
 @dataclass(frozen=True)
 class NewRows:
+    """The rows of several observed variables are flattened, and put one after another."""
+
     predictor: Form
     family: type[Family]
     priors: Priors
     index: pd.Index | None  # the rows' labels, if they have any
+    sizes: dict[str, int]  # the rows of each observed variable
+    scales: list[ScaleVariable]
+    mapping: ParameterMap | None  # where the expectation depends on the family's parameters
 
 
 def read_new_predictor(
@@ -46,12 +57,21 @@ def read_new_predictor(
     any number.
     """
     graph = read_graph(model)
-    response = read_response(graph)
-    mean = _without_mask(response.mean) if graph.has_missing else response.mean
     current = replace_data(graph, {name: x for name, x in fitted.items() if x is not None})
-    current |= at_references(*find_hyperparameters(model, graph, response.noise, current))
+    graph = with_auxiliaries(model, graph, known_arrays(current))
+    responses = [
+        _without_mask(each) if graph.has_missing(each.observed) else each
+        for each in read_responses(graph, prefer_formulas=True)
+    ]
+    means = [each.roles.linked for each in responses]
+    family = responses[0].roles.families[0]
+    needs_parameters = responses[0].has_formula and not family.has_linear_mean
+    others = [v for each in responses for v in each.roles.others.values() if needs_parameters]
+    scales, rates = find_hyperparameters(model, graph, responses, current)
+    current |= at_references(scales, rates)
+    given = known_arrays(current)
     priors = read_priors(model, graph, current)
-    used = set(ancestors([mean], blockers=list(map(random_output, graph.free.values()))))
+    used = set(ancestors(means + others, blockers=list(map(random_output, graph.free.values()))))
     new = {find_data(graph, name): value for name, value in data.items()}
     new = {variable: value for variable, value in new.items() if variable in used}
     if data and not new:
@@ -67,8 +87,12 @@ def read_new_predictor(
         present = known(variable.get_value(borrow=True))
         shape, flipped = current.setdefault(variable, present).shape, False
         if len(shape) == 2:
-            partners = _partners(variable, mean, graph)
-            flipped, labels = _column_layout(model, variable.name, shape, partners, priors)
+            partners = _partners(variable, means, graph)
+            met = [
+                v for v in priors.indicators + priors.slabs if graph.source_of(v.name) in partners
+            ]
+            sizes = {prod(each.shape) for each in met}
+            flipped, labels = _column_layout(model, variable.name, shape, partners, sizes)
         if variable in new:
             value = _as_pandas(new[variable])
             if len(shape) == 2:
@@ -80,36 +104,73 @@ def read_new_predictor(
             present = known_data(variable, value.T if flipped else value)
         replacements[variable] = Replacement(present, row_axis=int(flipped))
     try:
-        found = interpret_new_rows(mean, current, replacements, priors)
+        found = [_new_mean(mean, current, replacements, priors) for mean in means]
     except (ValueError, IndexError) as error:
-        others = sorted({variable.name for variable in used - set(new)} & graph.data_names)
-        hint = f"Give new values for {quoted(others)} too, if they differ by row. "
+        unchanged = sorted({variable.name for variable in used - set(new)} & graph.data_names)
+        hint = f"Give new values for {quoted(unchanged)} too, if they differ by row. "
         raise ValueError(
-            f"The new data don't fit the model ({error}). {hint if others else ''}"
+            f"The new data don't fit the model ({error}). {hint if unchanged else ''}"
             'Every array with an entry for each row must be replaceable, as in pm.Data("Z", Z).'
         ) from error
     lost = {name for name, value in fitted.items() if value is None}
-    _check_statistics(found, [v.name for v in replacements if v in new or v.name not in lost], lost)
-    predictor, family = read_predictor(found.value, response.families, graph, priors)
-    return NewRows(predictor, family, priors, index)
+    predictors = []
+    for response, mean in zip(responses, found, strict=True):
+        behind = set(ancestors([response.roles.linked])).intersection(replacements)
+        _check_statistics(mean, [v.name for v in behind if v in new or v.name not in lost], lost)
+        predictor, family = read_predictor(mean.value, response, graph, priors)
+        predictors.append(predictor)
+    shapes, mapping = [each.shape for each in predictors], None
+    if needs_parameters:
+        given |= {v: each.value.array for v, each in replacements.items()} | at_zero(
+            priors, current
+        )
+        mapping = measure_parameters(ParameterGraph(responses, family, scales, given, shapes))
+    if len(predictors) > 1:
+        predictor = join(
+            0, [forms.gather(each, np.arange(prod(each.shape))) for each in predictors]
+        )
+    counts = {
+        each.observed.whole_name: prod(shape) for each, shape in zip(responses, shapes, strict=True)
+    }
+    return NewRows(predictor, family, priors, index, counts, scales, mapping)
 
 
-def _without_mask(mean: Variable) -> Variable:
-    """The mean of all the rows, observed or not.
+def _new_mean(
+    mean: Variable, current: Values, new: Mapping[Variable, Replacement], priors: Priors
+) -> NewMean:
+    behind = set(ancestors([mean]))
+    return interpret_new_rows(mean, current, {v: x for v, x in new.items() if v in behind}, priors)
 
-    With missing responses, PyMC picks the observed rows' means out of all the rows'.
+
+def _without_mask(response: Response) -> Response:
+    """The parameters of all the rows, observed or not.
+
+    With missing responses, PyMC picks the observed rows' parameters out of all the rows'.
     """
-    node = mean.owner
-    return (
-        node.inputs[0] if node and type(node.op).__name__.startswith("AdvancedSubtensor") else mean
-    )
+
+    def whole(parameter: Variable) -> Variable:
+        node = parameter.owner
+        is_picked = node and type(node.op).__name__.startswith("AdvancedSubtensor")
+        return node.inputs[0] if is_picked else parameter
+
+    roles = response.roles
+    others = {role: _unbroadcast(whole(variable)) for role, variable in roles.others.items()}
+    return replace(response, roles=replace(roles, linked=whole(roles.linked), others=others))
 
 
-def _partners(design: Variable, mean: Variable, graph: ModelGraph) -> list[str]:
+def _unbroadcast(parameter: Variable) -> Variable:
+    """PyMC stretches a parameter to the fitted rows before it picks from them."""
+    node = parameter.owner
+    return node.inputs[0] if node and type(node.op).__name__ == "Alloc" else parameter
+
+
+def _partners(design: Variable, means: list[Variable], graph: ModelGraph) -> list[str]:
     """The free variables that a design meets first on its way to the mean."""
-    behind = {random_output(variable): {name} for name, variable in graph.free.items()}
+    behind = {
+        random_output(variable): {graph.source_of(name)} for name, variable in graph.free.items()
+    }
     from_design, partners = {design}, set()
-    for node in toposort([mean], blockers=list(behind)):
+    for node in toposort(means, blockers=list(behind)):
         names = set().union(*(behind.get(variable, ()) for variable in node.inputs))
         behind |= dict.fromkeys(node.outputs, names)
         if from_design.intersection(node.inputs):
@@ -119,12 +180,11 @@ def _partners(design: Variable, mean: Variable, graph: ModelGraph) -> list[str]:
 
 
 def _column_layout(
-    model: pm.Model, name: str, shape: tuple[int, ...], partners: list[str], priors: Priors
+    model: pm.Model, name: str, shape: tuple[int, ...], partners: list[str], sizes: set[int]
 ) -> tuple[bool, list[tuple]]:
     """Whether a design is transposed, and the coords that may name its columns."""
     own = model.named_vars_to_dims.get(name) or (None, None)
     dims = [dim for partner in partners for dim in model.named_vars_to_dims.get(partner, ())]
-    sizes = {prod(v.shape) for v in priors.indicators + priors.slabs if v.name in partners}
     flipped = (
         own[0] in dims
         if any(dim in dims for dim in own if dim)

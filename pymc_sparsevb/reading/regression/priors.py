@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Variable
 
 from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
@@ -18,10 +19,12 @@ from pymc_sparsevb.reading.affine import forms
 from pymc_sparsevb.reading.affine.forms import ABSENT, Form, NotAffineError
 from pymc_sparsevb.reading.affine.interpret import Known, interpret
 from pymc_sparsevb.reading.model_graph import ModelGraph
+from pymc_sparsevb.selection.problem.tails import LAPLACE, stand_in_sds
 
 ON, OFF = range(2)  # the first axis of a table with a value for each state of an indicator
 # While a slab's parameters are being read, they are these rows of one table.
-MEANS, SDS, SWITCH = slice(0, 2), slice(2, 4), 4
+MEANS, SDS, SWITCH, TAIL = slice(0, 2), slice(2, 4), 4, 5
+FLAT = np.array([0, 0, np.inf, np.inf, ABSENT, np.inf])
 FLAT_SD = 1e3  # stands in for a flat prior where a check needs some random coefficients
 
 
@@ -56,7 +59,8 @@ class Priors:
 
     A slab entry's `mean` and `sd` are in the row ON when its `switch` is 1 or ABSENT, and otherwise
     in the row OFF. A flat prior has an infinite sd. For a GPrior, they are those of an excluded
-    entry.
+    entry. For a heavy tail they are the stand-in's of selection/problem/tails.py. A variable of any
+    other distribution is `shaped`, and is listed as flat here.
     """
 
     indicators: list[FreeVariable]
@@ -66,22 +70,28 @@ class Priors:
     sd: Floats
     switch: Indices
     zellner: DeclaredGPrior | None
+    tails: Floats
+    shaped: list[FreeVariable]
 
 
 def read_priors(model: pm.Model, graph: ModelGraph, values: Values) -> Priors:
     """Number the entries of the free variables that `values` lacks, and put their forms in it."""
     variables: dict[str, list[FreeVariable]] = {"indicator": [], "slab": []}
-    tables = {"indicator": [np.empty((1, 0))], "slab": [np.empty((SWITCH + 1, 0))]}
-    zellner = None
+    tables = {"indicator": [np.empty((1, 0))], "slab": [np.empty((TAIL + 1, 0))]}
+    zellner, shaped = None, []
     for name, variable in graph.free.items():
         if (draw := random_output(variable)) in values:
             continue
-        structure = None
-        if distribution_name(draw.owner) == CLASS_NAME and zellner is None:
+        structure, is_shaped = None, has_other_prior(draw)
+        if is_shaped:
+            (centre,) = evaluate([support_point(draw)], known_arrays(values))
+            kind, parameters = "slab", np.multiply.outer(FLAT, np.ones(np.shape(centre)))
+        elif distribution_name(draw.owner) == CLASS_NAME and zellner is None:
             kind, (parameters, structure) = "slab", _read_zellner(name, draw, graph, values)
         else:
             kind, parameters = _read_parameters(name, draw, graph, values)
-        if (transform := model.rvs_to_transforms.get(model[name])) is not None:
+        transform = None if name in graph.auxiliary else model.rvs_to_transforms.get(model[name])
+        if transform is not None and not is_shaped:
             raise UnsupportedModelError(
                 f"{name!r} has the transform {type(transform).__name__}, which can constrain its "
                 "values and so change its prior. Remove transform=, or use pm.sample."
@@ -94,6 +104,8 @@ def read_priors(model: pm.Model, graph: ModelGraph, values: Values) -> Priors:
         values[draw] = forms.monomial(shape, **{kind: numbers})
         variables[kind].append(FreeVariable(name, order.shape, start, draw))
         tables[kind].append(parameters.reshape(len(parameters), -1)[:, order.ravel()])
+        if is_shaped:
+            shaped.append(variables[kind][-1])
         if structure is not None:
             zellner = DeclaredGPrior(variables[kind][-1], *structure)
     slabs, probability = np.hstack(tables["slab"]), np.hstack(tables["indicator"])[0]
@@ -106,7 +118,27 @@ def read_priors(model: pm.Model, graph: ModelGraph, values: Values) -> Priors:
         slabs[SDS],
         switch,
         zellner,
+        slabs[TAIL],
+        shaped,
     )
+
+
+def is_slab(draw: Variable) -> bool:
+    """Whether it has a distribution that a coefficient may have, with or without an indicator."""
+    return _is_plain_slab(draw.owner.op) or distribution_name(draw.owner) == CLASS_NAME
+
+
+def _is_plain_slab(op: Any) -> bool:
+    return isinstance(op, pm.Normal | pm.Flat | pm.Laplace | pm.StudentT | pm.Cauchy | pm.MvNormal)
+
+
+def has_other_prior(draw: Variable) -> bool:
+    """Whether it is continuous, but has none of the distributions of a slab."""
+    return draw.type.dtype.startswith("float") and not is_slab(draw)
+
+
+def known_arrays(values: Values) -> Values:
+    return {v: value.array for v, value in values.items() if isinstance(value, Known)}
 
 
 def locate(variables: list[FreeVariable], number: int) -> FreeVariable:
@@ -118,23 +150,34 @@ def _read_parameters(
 ) -> tuple[str, Floats]:
     """The variable's kind, and its parameters stacked along a first axis at its full shape.
 
-    For a slab those are two means, two sds and the switch, as in `Priors`.
+    For a slab those are two means, two sds, the switch and the tail, as in `Priors`.
     """
     node, op = draw.owner, draw.owner.op
-    if not isinstance(op, pm.Bernoulli | pm.Binomial | pm.Normal | pm.MvNormal | pm.Flat):
+    if not (_is_plain_slab(op) or isinstance(op, pm.Bernoulli | pm.Binomial | pm.Categorical)):
         raise UnsupportedModelError(
-            f"{name!r} has a {distribution_name(node)} prior. Indicators must be pm.Bernoulli, and "
-            "coefficients pm.Normal, pm.Flat or one svb.GPrior. Write it so, or use pm.sample."
+            f"{name!r} has a {distribution_name(node)} prior. A discrete variable must be an "
+            "indicator, such as pm.Bernoulli, and only one variable may have a GPrior. Write it "
+            "so, or use pm.sample."
         )
     inputs = [op.size_param(node), *op.dist_params(node)]
-    may_switch = isinstance(op, pm.Normal)
+    may_switch = _is_plain_slab(op) and not isinstance(op, pm.MvNormal)
     (_, size, _), *arguments = (_two_states(name, v, graph, values, may_switch) for v in inputs)
+    tail = np.array(
+        LAPLACE if isinstance(op, pm.Laplace) else 1 if isinstance(op, pm.Cauchy) else np.inf
+    )
+    if isinstance(op, pm.StudentT):
+        (switch, tail, _), *arguments = arguments
+        _require(
+            (tail > 0) & (switch == ABSENT), tail, f"The nu of {name!r} must be a positive number"
+        )
     parameters: list[Array] = [state for _, on, off in arguments for state in (on, off)]
     switches = [which for which, _, _ in arguments]
     if isinstance(op, pm.Bernoulli | pm.Binomial):
         parameters = parameters[::2]
+    elif isinstance(op, pm.Categorical):
+        parameters = [_second_of_two(name, parameters[0])]
     elif isinstance(op, pm.Flat):
-        parameters = list(map(np.array, [0, 0, np.inf, np.inf, ABSENT]))
+        parameters = list(FLAT)
     else:
         if isinstance(op, pm.MvNormal):
             parameters[2:] = [_independent_sds(name, parameters[2])] * 2
@@ -143,7 +186,8 @@ def _read_parameters(
             raise UnsupportedModelError(
                 f"The mean and sigma of {name!r} have different indicators."
             )
-        parameters.append(np.maximum(*switches))
+        parameters[2:] = [sd * stand_in_sds(np.asarray(tail, float)) for sd in parameters[2:]]
+        parameters += [np.maximum(*switches), tail]
     shapes = [np.shape(parameter) for parameter in parameters]
     try:
         shape = np.broadcast_shapes(*shapes) if size is None else tuple(map(int, size))
@@ -156,7 +200,7 @@ def _read_parameters(
 
     if isinstance(op, pm.Flat):
         return "slab", table
-    if isinstance(op, pm.Normal | pm.MvNormal):
+    if _is_plain_slab(op):
         _require(np.isfinite(table[MEANS]), table[MEANS], f"The mean of {name!r} must be finite")
         positive = (table[SDS] > 1e-100) & (table[SDS] < 1e100)
         _require(
@@ -176,6 +220,18 @@ def _read_parameters(
     return "indicator", table[-1:]
 
 
+def _second_of_two(name: str, probabilities: Floats) -> Floats:
+    """The probability that a Categorical is 1."""
+    if probabilities.shape[-1] != 2:
+        raise UnsupportedModelError(
+            f"{name!r} has {probabilities.shape[-1]} categories, and an indicator has two. Use "
+            "pm.Bernoulli, or use pm.sample."
+        )
+    total = probabilities.sum(axis=-1)
+    _require(np.isclose(total, 1), total, f"The sum of the probabilities of {name!r} must be 1")
+    return probabilities[..., 1] / total
+
+
 def _two_states(
     name: str, parameter: Variable, graph: ModelGraph, values: Values, may_switch: bool
 ) -> tuple[Array, Any, Any]:
@@ -192,7 +248,7 @@ def _two_states(
             return which, on, off
     raise UnsupportedModelError(
         f"The prior of {name!r} depends on {graph.names_behind([parameter]) or 'a random draw'}. "
-        "Its parameters may only be known, hold a shared hyperparameter or, for a pm.Normal, "
+        "Its parameters may only be known, hold a shared hyperparameter or, for a slab, "
         "switch with one indicator each. Or use pm.sample."
     )
 
@@ -210,7 +266,7 @@ def _read_zellner(
         raise UnsupportedModelError(f"The gamma of the GPrior {name!r} must be its indicators.")
     sd = np.ravel(scale) / lengths
     _require((sd > 0) & np.isfinite(sd), sd, f"The scale of {name!r} must be positive")
-    table = np.array(np.broadcast_arrays(0.0, 0.0, sd, sd, ABSENT))
+    table = np.array(np.broadcast_arrays(0.0, 0.0, sd, sd, ABSENT, np.inf))
     return table, (correlations, lengths, indicator, on != 0)
 
 

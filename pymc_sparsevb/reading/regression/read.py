@@ -9,52 +9,64 @@ import pymc as pm
 from pytensor.graph.traversal import ancestors
 
 from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
-from pymc_sparsevb.columns import squared_norms
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
+from pymc_sparsevb.families.family import Family
+from pymc_sparsevb.families.formulas import FormulaFamily
+from pymc_sparsevb.families.gaussian import Gaussian
 from pymc_sparsevb.graph.evaluate import Values, evaluate
 from pymc_sparsevb.graph.variables import lower_dims, random_output
 from pymc_sparsevb.reading.affine.forms import ABSENT
 from pymc_sparsevb.reading.affine.interpret import known
 from pymc_sparsevb.reading.model_graph import ModelGraph, read_graph
+from pymc_sparsevb.reading.regression.auxiliary import with_auxiliaries
 from pymc_sparsevb.reading.regression.conditional import (
     Conditional,
     check_against_graph,
+    draws_at,
+    random_point,
     read_conditional,
 )
 from pymc_sparsevb.reading.regression.data import replace_data
 from pymc_sparsevb.reading.regression.design import Design
+from pymc_sparsevb.reading.regression.exact_priors import (
+    CutpointShift,
+    with_cutpoint_shift,
+    with_shaped_priors,
+)
 from pymc_sparsevb.reading.regression.hyperparameters import (
     RateVariable,
-    ScaleVariable,
     find_hyperparameters,
 )
 from pymc_sparsevb.reading.regression.labels import Label, label_coefficients
 from pymc_sparsevb.reading.regression.mixtures import put_slabs_first
-from pymc_sparsevb.reading.regression.priors import OFF, ON, Priors, read_priors
-from pymc_sparsevb.reading.regression.response import read_response
+from pymc_sparsevb.reading.regression.parameters import (
+    ParameterGraph,
+    check_parameters,
+    find_parameters,
+    measure_parameters,
+)
+from pymc_sparsevb.reading.regression.powers import (
+    PROBES,
+    IrregularNoiseError,
+    Powers,
+    not_a_scale,
+    read_powers,
+)
+from pymc_sparsevb.reading.regression.priors import OFF, ON, Priors, known_arrays, read_priors
+from pymc_sparsevb.reading.regression.response import Response, read_responses, read_sides
+from pymc_sparsevb.reading.regression.scale_tables import ScaleVariable, scale_values
 from pymc_sparsevb.selection.problem.beta_binomial import BetaBinomial
 from pymc_sparsevb.selection.problem.model_prior import ModelPrior
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.problem.scales import Scale
 
-PROBES = (0.7, -4.3)  # the log scales at which each scale is tried
-ROUNDING = 1e-9  # as a share of a value that no scale should move
-POWER_DECIMALS = 6  # a power is measured to these, which makes 1/2 and -1 exact
+WITHOUT_INDICATORS = (
+    "The model has no indicators to sample, so pm.sample suits it. To select variables here, write "
+    'X @ (pm.Bernoulli("gamma", 0.1, shape=p) * pm.Normal("beta", 0, 1, shape=p)).'
+)
 # Each inclusion probability is marked with a random value in this range, and recognised this
 # closely.
 MARK_RANGE, MARK_TOLERANCE = (0.1, 0.9), 1e-13
-
-
-@dataclass(frozen=True)
-class Powers:
-    """What a scale variable does: it multiplies each of these by exp(power * log scale).
-
-    The first axis is for an indicator of 1, and then of 0.
-    """
-
-    prior: Floats  # each slab entry's sd
-    design: Floats  # each coefficient's scale
-    noise: float
 
 
 @dataclass(frozen=True)
@@ -65,13 +77,14 @@ class Regression:
     design: Design
     priors: Priors
     labels: list[Label]
-    observations: Array
+    observations: dict[str, Array]
     graph: ModelGraph
     values: Values
     scales: dict[ScaleVariable, Powers]
     rates: list[RateVariable]
     sources: Indices  # each indicator's entry among those of `rates`, or ABSENT
     inverted: Flags  # the coefficients whose slab is the one that an indicator of 0 picks
+    cutpoint_shift: CutpointShift | None  # if the problem has a hidden column for that
 
 
 def read_regression(
@@ -87,6 +100,8 @@ def read_regression(
     except UnsupportedModelError as error:
         if _may_suit_fit_im(model):
             error.args = (f"{error} With no indicators, this may be a model for fit_im.",)
+        elif model.observed_RVs and not model.discrete_value_vars:
+            error.args = (f"{error} {WITHOUT_INDICATORS}",)
         raise
 
 
@@ -106,73 +121,129 @@ def _may_suit_fit_im(model: pm.Model) -> bool:
 
 def _read(model: pm.Model, data: Mapping[str, Any] | None, layout_only: bool) -> Regression:
     graph = read_graph(model)
-    response, given = read_response(graph), replace_data(graph, data or {})
-    scales, rates = find_hyperparameters(model, graph, response.noise, given)
-    given |= at_references(scales, rates)
-    base = read_conditional(model, graph, response, dict(given), layout_only)
-    labels = label_coefficients(model, base.priors, base.design)
-    if not layout_only:
-        base.family(base.observations.ravel(), base.weights).check_data(graph.response_name)
-    problem = _make_problem(base, graph.response_name, layout_only)
-    _check_finite(problem, labels)
-    check_against_graph(base, problem, graph, response)
+    given = replace_data(graph, data or {})
+    graph = with_auxiliaries(model, graph, known_arrays(given))
+    try:
+        return _read_as(model, graph, read_responses(graph), given, layout_only)
+    except IrregularNoiseError:
+        responses = read_responses(graph, prefer_formulas=True)
+        if not responses[0].has_formula:
+            raise
+        return _read_as(model, graph, responses, given, layout_only)
 
-    in_mean, powers = set(ancestors([response.mean], blockers=base.draws)), {}
-    for scale in scales:
-        changes = ({scale.draw: _known_scale(scale, u)} for u in PROBES)
-        like = None if scale.draw in in_mean else base
+
+def _read_as(
+    model: pm.Model, graph: ModelGraph, responses: list[Response], data: Values, layout_only: bool
+) -> Regression:
+    scales, rates = find_hyperparameters(model, graph, responses, data)
+    given = data | at_references(scales, rates)
+    base = read_conditional(model, graph, responses, dict(given), layout_only)
+    labels = label_coefficients(model, graph, base.priors, base.design)
+    problem = _make_problem(base, graph, layout_only)
+    _check_finite(problem, labels)
+    check_against_graph(base, problem, graph, responses)
+
+    in_linked = set(ancestors([each.roles.linked for each in responses], blockers=base.draws))
+    if misused := [rate.name for rate in rates if rate.draw in in_linked]:
+        raise UnsupportedModelError(f"{quoted(misused)} must only be an inclusion probability.")
+    powers, made = {}, []
+    for scale, is_parameter in zip(scales, find_parameters(responses, scales), strict=True):
+        units = np.array([each is scale for each in scales])
+        like = None if scale.draw in in_linked else base
         try:
             probes = [
-                read_conditional(model, graph, response, given | c, layout_only, like)
-                for c in changes
+                read_conditional(
+                    model,
+                    graph,
+                    responses,
+                    given | _known_scales(scales, u * units),
+                    layout_only,
+                    like,
+                )
+                for u in PROBES
             ]
         except ValueError as error:
-            raise _not_a_scale(scale.name) from error
-        powers[scale] = _read_powers(scale.name, base, probes)
+            raise not_a_scale(scale.name) from error
+        powers[scale] = read_powers(scale.name, base, probes, may_shift=is_parameter)
+        made.append(_make_scale(scale, powers[scale], base.design, is_parameter))
     sources = _read_sources(model, graph, given, rates, base)
-    if misused := [rate.name for rate in rates if rate.draw in in_mean]:
-        raise UnsupportedModelError(f"{quoted(misused)} must only be an inclusion probability.")
-    problem = replace(
-        problem,
-        scales=tuple(_make_scale(scale, each, base.design) for scale, each in powers.items()),
-        model_prior=replace(
-            problem.model_prior, shared=_shared_probability(rates, sources, problem)
-        ),
-    )
+    prior = replace(problem.model_prior, shared=_shared_probability(rates, sources, problem))
+    problem = replace(problem, scales=tuple(made), model_prior=prior)
+    if not layout_only:
+        family = _read_family(base, problem, graph, responses, scales, given)
+        problem = with_shaped_priors(replace(problem, likelihood=family), base, model, graph)
     problem, swapped = put_slabs_first(problem)
-    observations = base.observations.astype(graph.response.type.dtype)
+    problem, shift = with_cutpoint_shift(problem, scales, len(labels))
+    pairs = zip(graph.observed, base.observations, strict=True)
     return Regression(
-        problem,
-        base.design,
-        base.priors,
-        labels,
-        observations,
-        graph,
-        base.values,
-        powers,
-        rates,
-        sources,
-        swapped[: len(labels)],
+        problem=problem,
+        design=base.design,
+        priors=base.priors,
+        labels=labels,
+        observations={each.name: y.astype(each.variable.type.dtype) for each, y in pairs},
+        graph=graph,
+        values=base.values,
+        scales=powers,
+        rates=rates,
+        sources=sources,
+        inverted=swapped[: len(labels)],
+        cutpoint_shift=shift,
     )
+
+
+def _read_family(
+    read: Conditional,
+    problem: Problem,
+    graph: ModelGraph,
+    responses: list[Response],
+    scales: list[ScaleVariable],
+    given: Values,
+) -> Family:
+    """The family with its data, which are checked one observed variable at a time."""
+    family: Family
+    if issubclass(read.family, FormulaFamily):
+        shapes = [each.shape for each in read.observations]
+        zeros = at_zero(read.priors, read.values)
+        source = ParameterGraph(responses, read.family, scales, known_arrays(given) | zeros, shapes)
+        mapping = measure_parameters(source)
+        coefficients, _ = random_point(read, problem, 1.0, 1.0, np.random.default_rng(0))
+        check_parameters(source, mapping, coefficients, graph)
+        pairs = zip(responses, read.observations, strict=True)
+        sides = np.concatenate([read_sides(graph, each, read.values, y) for each, y in pairs])
+        family = read.family.with_rows(read.y, read.weights, sides, mapping)
+    else:
+        family = read.family.of(read.y, read.weights)
+    ends = np.cumsum([each.size for each in read.observations])
+    for response, rows in zip(responses, np.split(np.arange(ends[-1]), ends[:-1]), strict=True):
+        family.take(rows).check_data(response.name)
+    is_certain = _certain_rows(read, graph, layout_only=False)
+    return replace(family, y=family.y * ~is_certain, weights=family.weights * ~is_certain)
+
+
+def at_zero(priors: Priors, values: Values) -> Values:
+    """Every indicator at 1, and every slab at 0."""
+    indicators, slabs = np.ones((1, len(priors.probability))), np.zeros((1, len(priors.switch)))
+    return draws_at(priors, values, indicators, slabs)
 
 
 def observed_rows(regression: Regression) -> Flags:
     """Which of all the rows have a response. PyMC picks their means out with this mask."""
-    graph = regression.graph
-    if not graph.has_missing:
-        return np.ones(regression.observations.size, bool)
-    name = graph.response_name.removesuffix("_observed")
-    marks = {graph.derived[f"{name}_unobserved"]: 0, graph.response: 1}
-    return np.ravel(evaluate([graph.derived[name]], marks)[0]) == 1
+    graph, masks = regression.graph, []
+    for each in graph.observed:
+        masks.append(np.ones(regression.observations[each.name].size, bool))
+        if graph.has_missing(each):
+            marks = {graph.derived[f"{each.whole_name}_unobserved"]: 0, each.variable: 1}
+            masks[-1] = np.ravel(evaluate([graph.derived[each.whole_name]], marks)[0]) == 1
+    return np.concatenate(masks)
 
 
 def at_references(scales: list[ScaleVariable], rates: list[RateVariable]) -> Values:
     values = {rate.draw: known(rate.mean.reshape(rate.shape)) for rate in rates}
-    return values | {scale.draw: _known_scale(scale, 0.0) for scale in scales}
+    return values | _known_scales(scales, np.zeros(len(scales)))
 
 
-def _known_scale(scale: ScaleVariable, log_scale: float) -> Any:
-    return known(np.reshape(scale.value(log_scale), [1] * scale.draw.ndim))
+def _known_scales(scales: list[ScaleVariable], log_scales: Floats) -> Values:
+    return {draw: known(value) for draw, value in scale_values(scales, log_scales).items()}
 
 
 def _by_column(design: Design, table: Floats) -> Floats:
@@ -180,17 +251,18 @@ def _by_column(design: Design, table: Floats) -> Floats:
     return np.concatenate([table[ON], table[OFF, design.spiked]])
 
 
-def _make_problem(read: Conditional, name: str, layout_only: bool) -> Problem:
+def _make_problem(read: Conditional, graph: ModelGraph, layout_only: bool) -> Problem:
+    """The design and the slabs. The response's family is only a placeholder."""
     design, priors, spiked = read.design, read.priors, read.design.spiked
     inclusion = np.where(design.silenced, 0.0, np.append(priors.probability, 1.0)[design.indicator])
     mean, sd = read.effect_priors
-    y, is_certain = read.observations.ravel().astype(float), _certain_rows(read, name, layout_only)
+    tails = _by_column(design, priors.tails[design.entries])
     return Problem(
         columns=design.columns[np.r_[: len(design.slab), spiked]]
         if len(spiked)
         else design.columns,
-        offset=np.where(is_certain, 0.0, design.offset),
-        likelihood=read.family(y * ~is_certain, read.weights * ~is_certain),
+        offset=np.where(_certain_rows(read, graph, layout_only), 0.0, design.offset),
+        likelihood=Gaussian(read.y, read.weights),
         model_prior=ModelPrior.of(
             np.append(inclusion, 1 - inclusion[spiked]),
             np.append(design.indicator, design.indicator[spiked]),
@@ -198,20 +270,24 @@ def _make_problem(read: Conditional, name: str, layout_only: bool) -> Problem:
         ),
         slab_mean=_by_column(design, mean),
         slab_variance=_by_column(design, sd) ** 2,
+        tails=tails if np.isfinite(tails).any() else None,
     )
 
 
-def _certain_rows(read: Conditional, name: str, layout_only: bool) -> Flags:
+def _certain_rows(read: Conditional, graph: ModelGraph, layout_only: bool) -> Flags:
     """The rows that can have only one response, as with no exposure, and so say nothing."""
-    offset, y = read.design.offset, read.observations.ravel()
+    offset, y = read.design.offset, read.y
     with np.errstate(all="ignore"):
-        only = read.family.mean(offset) * read.weights
+        if issubclass(read.family, FormulaFamily):
+            only = read.family.mean(offset, *np.zeros((2, 1)))
+        else:
+            only = read.family.inverse_link(offset) * read.weights
     is_certain = np.isinf(offset) & np.isfinite(only)
     if (impossible := is_certain & (y != only)).any() and not layout_only:
         row = impossible.argmax()
         raise ValueError(
-            f"Row {row} of {name!r} is {y[row]:g}, but the model allows only {only[row]:g} there, "
-            "as when the exposure is zero. Correct that row, or drop it."
+            f"Row {row} of {graph.response_names} is {y[row]:g}, but the model allows only "
+            f"{only[row]:g} there, as when the exposure is zero. Correct that row, or drop it."
         )
     return is_certain
 
@@ -234,50 +310,16 @@ def _check_finite(problem: Problem, labels: list[Label]) -> None:
         )
 
 
-def _read_powers(name: str, base: Conditional, probes: list[Conditional]) -> Powers:
-    def powers(probe: Conditional, log_scale: float) -> Floats:
-        pairs = [(probe.priors.sd, base.priors.sd), (probe.design.scale, base.design.scale)]
-        pairs.append((base.weights**0.5, probe.weights**0.5))
-        with np.errstate(all="ignore"):
-            logs = [np.where(new == old, 0.0, np.log(new / old)).ravel() for new, old in pairs]
-        return np.concatenate(logs) / log_scale
-
-    def summarise(design: Design) -> list[Floats]:
-        weights = np.linspace(1, 2, len(design.offset))
-        return [design.shift, design.offset, squared_norms(design.columns, weights)]
-
-    def keeps_the_rest(probe: Conditional) -> bool:
-        pairs = [
-            (probe.priors.mean, base.priors.mean),
-            (probe.priors.probability, base.priors.probability),
-        ]
-        if probe.design is not base.design:
-            pairs += zip(summarise(probe.design), summarise(base.design), strict=True)
-        return all(
-            a is b or (a.shape == b.shape and np.allclose(a, b, ROUNDING, 0)) for a, b in pairs
-        )
-
-    if all(map(keeps_the_rest, probes)):
-        first, second = map(powers, probes, PROBES)
-        edges = np.cumsum([base.priors.sd.size, base.design.scale.size])
-        prior, design, noise = np.split(first.round(POWER_DECIMALS), edges)
-        if np.allclose(first, second, atol=10.0**-POWER_DECIMALS) and np.ptp(noise) == 0:
-            return Powers(prior.reshape(2, -1), design.reshape(2, -1), noise[0])
-    raise _not_a_scale(name)
-
-
-def _not_a_scale(name: str) -> UnsupportedModelError:
-    return UnsupportedModelError(
-        f"{name!r} is neither a Normal or Flat coefficient nor a scale. A hyperparameter may only "
-        "multiply the standard deviations of some coefficients or of the noise, as a power or "
-        "through exp. Write it so, make it a number, or use pm.sample."
-    )
-
-
-def _make_scale(scale: ScaleVariable, powers: Powers, design: Design) -> Scale:
-    slab_powers = _by_column(design, powers.prior[:, design.slab] + powers.design)
+def _make_scale(scale: ScaleVariable, powers: Powers, design: Design, is_parameter: bool) -> Scale:
+    slab_powers = _by_column(design, design.of_entries(powers.prior) + powers.design)
     return Scale(
-        scale.name, scale.grid, scale.log_density, scale.bounded, slab_powers, powers.noise
+        scale.label,
+        scale.grid,
+        scale.log_density,
+        scale.bounded,
+        slab_powers,
+        powers.noise,
+        is_parameter,
     )
 
 

@@ -43,7 +43,7 @@ def read_zellner(regression: Regression) -> GPriorRows | None:
     correlations = prior.correlations[np.ix_(entries, entries)]
     unit, lengths = standardise(design.columns[members].T * scale)
     # With missing responses, the prior has seen rows that the likelihood doesn't.
-    if regression.graph.has_missing:
+    if any(map(regression.graph.has_missing, regression.graph.observed)):
         spectrum, basis = np.linalg.eigh(correlations)
         unit = (basis * np.sqrt(np.where(spectrum > NO_VARIANCE, spectrum, 0))).T
     elif not np.allclose(unit.T @ unit, correlations, atol=SAME_DESIGN) or not np.allclose(

@@ -5,6 +5,7 @@ from scipy.special import logsumexp
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.selection.linear.newton import Mode, fit_members
+from pymc_sparsevb.selection.linear.parameters import first_parameters, improve_parameters
 from pymc_sparsevb.selection.linear.sites import sites_at
 from pymc_sparsevb.selection.linear.sweep import scan
 from pymc_sparsevb.selection.problem.regression import Problem
@@ -16,17 +17,23 @@ COARSE = 32  # grid cells between the guesses that are tried
 STRONGEST_COLUMNS = 50  # the others add next to nothing to the evidence for a slab's scale
 LOG_WEIGHT_OF_NONE = -3  # of adding no column: low, so that a guess leans towards finding one
 NOISE_TURNS = 3  # the fit and its noise settle each other within a few
+MOST_PARAMETER_TURNS, LEAST_PARAMETER_GAIN = 60, 0.5  # enough to cross the range of any prior
 
 
 def prepare(problem: Problem) -> tuple[Problem, Floats]:
     """The problem with finite variances, and a first guess at each log scale."""
-    log_scales, flat = np.zeros(len(problem.scales)), np.isinf(problem.slab_variance)
+    log_scales, flat = first_parameters(problem), np.isinf(problem.slab_variance)
+    if not problem.likelihood.at(log_scales).is_possible:
+        raise ValueError(
+            f"No values were found for which the {problem.likelihood.name} response's parameters "
+            "are possible. Cutpoints must be able to increase, within the bounds of their priors."
+        )
     if not flat.any() and not problem.scales:
         return problem, log_scales
     forced = np.flatnonzero(problem.model_prior.inclusion == 1)
     size = (
         float(np.abs(problem.likelihood.y - problem.offset).max())
-        if problem.likelihood.has_noise
+        if problem.likelihood.has_identity_link()
         else 1.0
     )
     norms = np.where(problem.squared_norms > 0, problem.squared_norms, 1.0)
@@ -40,6 +47,11 @@ def prepare(problem: Problem) -> tuple[Problem, Floats]:
                 log_scales[number] = _guess_noise(
                     problem, number, float(problem.likelihood.weights @ residuals**2)
                 )
+    for _ in range(MOST_PARAMETER_TURNS if len(problem.parameters) else 0):
+        log_scales, gain = improve_parameters(problem, log_scales, mode.predictor)
+        mode = fit_members(problem.at(log_scales), forced, mode.point)
+        if gain < LEAST_PARAMETER_GAIN:
+            break
 
     if flat.any():
         curvature = problem.at(log_scales).likelihood.expand(mode.predictor)[2]
@@ -48,7 +60,7 @@ def prepare(problem: Problem) -> tuple[Problem, Floats]:
         variance[flat] = FLATNESS / (problem.columns[flat] ** 2 @ curvature + 1e-290)
         problem = problem.changed(slab_mean=mean, slab_variance=variance)
     for number, scale in enumerate(problem.scales):
-        if not scale.noise_power:
+        if not (scale.noise_power or scale.is_parameter):
             log_scales[number] = _guess_slab(problem, number, log_scales, mode)
     return problem, log_scales
 
@@ -68,7 +80,7 @@ def _guess_slab(problem: Problem, number: int, log_scales: Floats, mode: Mode) -
         return float(scale.grid[scale.log_density.argmax()])
     sites = sites_at(now, mode.predictor)
     others = np.flatnonzero((now.model_prior.inclusion == 1) & (scale.slab_powers == 0))
-    scores = scan(now, sites, others, now.offset)
+    scores = scan(now.changed(tails=None), sites, others, now.offset)
     precision = 1 / now.slab_variance[own]
     information = np.maximum(scores.pivots[own] - precision, 1e-300)
     gap = scores.scores[own] - scores.pivots[own] * now.slab_mean[own]

@@ -23,7 +23,7 @@ from pymc_sparsevb.runtime.progress import Report
 from pymc_sparsevb.selection.linear.cholesky import inverse_root, log_determinant
 from pymc_sparsevb.selection.linear.newton import Mode, fit_members
 from pymc_sparsevb.selection.linear.sites import Sites, make_sites
-from pymc_sparsevb.selection.linear.sweep import scan
+from pymc_sparsevb.selection.linear.sweep import Submodel, match_members, scan
 from pymc_sparsevb.selection.problem.regression import Problem
 
 # Gains are predicted from a parabola, so a few moves that look slightly bad are tried too.
@@ -47,6 +47,7 @@ class Subset:
     mode: Mode
     root: Floats  # of the effects' covariance
     bound: float
+    problem: Problem  # as it was fitted, with Normal slabs in the place of heavy-tailed ones
 
 
 def search_subsets(problem: Problem, start: Indices, report: Report) -> list[Subset]:
@@ -83,13 +84,22 @@ def _crosses_a_valley(problem: Problem, subset: Subset, flips: Indices) -> bool:
 
 def fit_subset(problem: Problem, members: Indices, guess: Floats, *, laplace: bool) -> Subset:
     """Fit the model with these columns. `guess` has an effect for every column of the problem."""
+    if problem.tails is not None:
+
+        def fit(normal: Problem) -> Submodel:
+            subset = fit_subset(normal, members, guess, laplace=laplace)
+            return Submodel(members, subset.root, subset.mode.point)
+
+        problem = problem.with_locals(members, *match_members(problem, members, fit))
     columns, variance = problem.columns[members], problem.slab_variance[members]
     mode = fit_members(problem, members, guess[members])
     columns = columns * np.sqrt(mode.curvature) if laplace else columns
     root = inverse_root(columns @ columns.T + np.diag(1 / variance))
     volume = log_determinant(root) - np.log(variance).sum()
     bound = mode.objective + volume / 2 + problem.model_prior.independent_term(members)
-    return Subset(members, mode, root, float(bound))
+    if problem.local_corrections is not None:
+        bound += problem.local_corrections[members].sum()
+    return Subset(members, mode, root, float(bound), problem)
 
 
 def _promising_moves(

@@ -14,7 +14,8 @@ Flipping any set F of columns, in or out, changes the log evidence by
 beside the prior's terms. Only the rows of S that are asked for are ever formed.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -27,9 +28,14 @@ from pymc_sparsevb.selection.linear.cholesky import inverse_root
 from pymc_sparsevb.selection.linear.sites import Sites, sites_at
 from pymc_sparsevb.selection.problem.posterior import EffectMoments, Position
 from pymc_sparsevb.selection.problem.regression import Problem
+from pymc_sparsevb.selection.problem.tails import match_locals
 
 COLUMNS_AT_ONCE = 4096  # keeps a temporary array small
 LEAST_PIVOT = 1e-12  # as a share of what it was, the least that sweeping a copy leaves of a pivot
+WIDE_LOCAL, MOST_MATCHES = (
+    1e4,
+    4,
+)  # where a heavy-tailed slab's local variance starts, and its turns
 
 
 @dataclass(frozen=True)
@@ -178,7 +184,12 @@ class Scan:
 
 
 def scan(problem: Problem, sites: Sites, members: Indices, base: Floats) -> Scan:
-    """Score all columns against one submodel, in one matrix product."""
+    """Score all columns against one submodel, in one matrix product.
+
+    Under heavy tails, the result's problem has the Normal slabs that suit each column.
+    """
+    if problem.tails is not None:
+        return _scan_with_tails(problem, sites, members, base)
     submodel = fit_submodel(problem, sites, members, base)
     included = problem.columns[members]
     residual = sites.shifts - sites.weights * (base + submodel.mean @ included)
@@ -192,6 +203,44 @@ def scan(problem: Problem, sites: Sites, members: Indices, base: Floats) -> Scan
     pivots[members] = -submodel.variances
     scores[members] = submodel.mean
     return Scan(problem, sites, base, submodel, projection, pivots, scores)
+
+
+def match_members(
+    problem: Problem, members: Indices, fit: Callable[[Problem], Submodel]
+) -> tuple[Floats, Floats]:
+    """`match_locals` for the members, each given the others. `fit` takes a problem without tails.
+
+    It starts from wide slabs, which show effects that are far out only together.
+    """
+    assert problem.tails is not None
+    sds, tails = np.sqrt(problem.slab_variance[members]), problem.tails[members]
+    factors, corrections = np.where(np.isinf(tails), 1.0, WIDE_LOCAL), np.zeros(len(members))
+    for _ in range(MOST_MATCHES if len(members) else 0):
+        submodel, last = fit(problem.with_locals(members, factors, corrections)), factors
+        precisions = sds**2 / submodel.variances
+        gaps = precisions * (submodel.mean - problem.slab_mean[members]) / sds
+        factors, corrections = match_locals(tails, np.maximum(precisions - 1 / last, 0.0), gaps)
+        if np.array_equal(factors, last):
+            break
+    return factors, corrections
+
+
+def _scan_with_tails(problem: Problem, sites: Sites, members: Indices, base: Floats) -> Scan:
+    assert problem.tails is not None
+    inside = match_members(problem, members, lambda each: fit_submodel(each, sites, members, base))
+    plain = scan(problem.with_locals(members, *inside), sites, members, base)
+    variance, mean, is_out = problem.slab_variance, problem.slab_mean, plain.pivots > 0
+    information = np.maximum(plain.pivots * variance - 1, 0.0)
+    gaps = (plain.scores - plain.pivots * mean) * np.sqrt(variance)
+    factors, corrections = match_locals(problem.tails, information, gaps * is_out)
+    factors[members], corrections[members] = inside
+    change = (1 / factors - 1) / variance * is_out
+    return replace(
+        plain,
+        problem=problem.with_locals(np.arange(problem.n_columns), factors, corrections),
+        pivots=np.where(is_out, (information + 1 / factors) / variance, plain.pivots),
+        scores=plain.scores + change * mean,
+    )
 
 
 def scan_at(
@@ -211,6 +260,6 @@ def scan_at(
     result = scan(now, sites, *position.split(problem, uncollapsed))
     # An uncollapsed column is scored as if it were out, so its own part comes out of the base.
     given = np.flatnonzero(position.included & uncollapsed)
-    from_data = result.pivots[given] - 1 / now.slab_variance[given]
+    from_data = result.pivots[given] - 1 / result.problem.slab_variance[given]
     result.scores[given] += from_data * position.effects[given]
     return result

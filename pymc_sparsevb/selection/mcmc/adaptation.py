@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
+from pymc_sparsevb.selection.linear.parameters import ParameterExpansion
 from pymc_sparsevb.selection.linear.sites import Sites, make_sites, sites_at
 from pymc_sparsevb.selection.linear.sweep import scan_at
 from pymc_sparsevb.selection.mcmc.chain import Batch, RowMoments, Tuning
@@ -32,8 +33,9 @@ from pymc_sparsevb.selection.mcmc.pair_proposals import (
     member_pairs,
     merge_pairs,
 )
+from pymc_sparsevb.selection.mcmc.parameter_proposals import learn_expansion, plan_parameter_moves
 from pymc_sparsevb.selection.mcmc.rao_blackwell import NO_SCORED_FLIPS, plan_scored_flips
-from pymc_sparsevb.selection.modes.search import PosteriorMode, mode_weights
+from pymc_sparsevb.selection.modes.search import SAME_SCALES, PosteriorMode, mode_weights
 from pymc_sparsevb.selection.problem.posterior import EffectMoments, Position
 from pymc_sparsevb.selection.problem.regression import Problem
 
@@ -81,6 +83,7 @@ class Adaptation:
     step_sizes: Floats
     scored: ScoredFlips
     phases: Indices  # random, to spread the scored flips' turns over the iterations
+    expansion: ParameterExpansion | None  # of the family's own parameters
     iterations: int  # of each chain so far
 
     @property
@@ -100,7 +103,8 @@ def init(
     rng: np.random.Generator,
 ) -> Adaptation:
     """What can be known before chains start at these positions."""
-    sites = sites_at(problem, positions[0].predictor(problem))
+    first = positions[0]
+    sites = sites_at(problem.with_parameters(first.log_scales), first.predictor(problem))
     frequencies = np.mean([position.included for position in positions], axis=0)
     effort = np.ones(problem.n_columns)
     uncollapsed = _find_uncollapsed(problem, sites, frequencies, modes, positions)
@@ -114,6 +118,7 @@ def init(
         step_sizes=np.array(FIRST_STEP_SIZES),
         scored=NO_SCORED_FLIPS,
         phases=rng.integers(2**30, size=problem.n_columns),
+        expansion=learn_expansion(problem, None, sites, first, uncollapsed),
         iterations=0,
     )
 
@@ -126,9 +131,20 @@ def plan(problem: Problem, learnt: Adaptation) -> Tuning:
     )
     # Where a model separates the rows, a chain meets each row's wall too seldom to match its site.
     # So such a mode lends the sites that expectation propagation found for it.
+    # So do modes that may differ in the family's parameters, as sites don't follow those.
+    differ = (
+        len(problem.parameters)
+        and (np.ptp(known.jumps.log_scales, axis=0) > SAME_SCALES * known.jumps.spreads[0])[
+            problem.parameters
+        ].any()
+    )
     pairs = zip(known.modes, known.sites, strict=True)
-    sites = [own if mode.is_separated else learnt.sites for mode, own in pairs]
-    return Tuning(sites, known.shares / known.shares.sum(), schedule, known.jumps, learnt.scored)
+    sites = [own if mode.is_separated or differ else learnt.sites for mode, own in pairs]
+    shares, moves = (
+        known.shares / known.shares.sum(),
+        plan_parameter_moves(problem, learnt.expansion),
+    )
+    return Tuning(sites, shares, schedule, known.jumps, learnt.scored, moves)
 
 
 def adapt(
@@ -145,7 +161,9 @@ def adapt(
     """
     sites, effort, known = learnt.sites, learnt.effort, learnt.modes
     if not problem.likelihood.is_quadratic:
-        sites = match_sites(problem, RowMoments(*np.mean([b.rows for b in batches], axis=0)))
+        typical = np.mean([batch.hyper.mean[:-1] for batch in batches], axis=0)
+        moments = RowMoments(*np.mean([batch.rows for batch in batches], axis=0))
+        sites = match_sites(problem.with_parameters(typical), moments)
     frequencies = np.mean([batch.effects.inclusion for batch in batches], axis=0)
     if shortfall is not None:
         # Each column aims at half of its allowance, and the root damps the step towards that.
@@ -158,7 +176,16 @@ def adapt(
         weights = (weights + np.maximum(shares, mode_weights(modes))) / 2
     uncollapsed = _find_uncollapsed(problem, sites, frequencies, modes, positions)
     known = connect_modes(problem, modes, known.sites, weights, effort, uncollapsed)
-    return replace(learnt, sites=sites, modes=known, frequencies=frequencies, effort=effort)
+    position = positions[learnt.scans.count % len(positions)]
+    expansion = learn_expansion(problem, learnt.expansion, sites, position, known.uncollapsed)
+    return replace(
+        learnt,
+        sites=sites,
+        modes=known,
+        frequencies=frequencies,
+        effort=effort,
+        expansion=expansion,
+    )
 
 
 def adapt_step_sizes(learnt: Adaptation, batches: Sequence[Batch]) -> Adaptation:

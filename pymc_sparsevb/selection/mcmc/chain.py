@@ -5,12 +5,13 @@ This is the border between Python and the compiled kernel. Nothing here adapts: 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats
+from pymc_sparsevb.families.formulas import FormulaFamily, no_formula
 from pymc_sparsevb.selection.linear.sites import Sites
 from pymc_sparsevb.selection.linear.sweep import fit_submodel
 from pymc_sparsevb.selection.linear.updates import SPARE, empty_collapsed, empty_work
@@ -19,22 +20,28 @@ from pymc_sparsevb.selection.mcmc.kernel.scale_moves import PRECISION_FACTORS, S
 from pymc_sparsevb.selection.mcmc.kernel.state import (
     ACCEPTED,
     TRIED,
+    Extras,
     ModeJumps,
     Output,
+    ParameterMoves,
     Schedule,
     ScoredFlips,
     State,
     Target,
 )
 from pymc_sparsevb.selection.mcmc.rao_blackwell import estimate_inclusion
+from pymc_sparsevb.selection.problem.exact_priors import NO_SCALE, ExactPriors
 from pymc_sparsevb.selection.problem.posterior import Draws, EffectMoments, Position
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.problem.scales import LARGEST_LOG_SCALE
+from pymc_sparsevb.selection.problem.tails import gamma_scales
 
 # Room in the arrays for the model to grow during a batch: to twice its size, and by this many more
 # columns for each that a proposal flips, up to the second number. A posterior's size varies like a
 # Poisson count, so only a chain in warm-up fills that.
 ROOM_TO_GROW, WIDEST_ALLOWED_FOR = 55, 4
+START_MARGIN = 0.01  # in its stand-in's sds: how far inside its bounds an effect is put
+NO_PARAMETER_MOVES = ParameterMoves(np.empty((0, 0)), np.empty((0, 0)))
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,7 @@ class Tuning:
     schedule: Schedule
     mode_jumps: ModeJumps
     scored: ScoredFlips
+    parameter_moves: ParameterMoves = NO_PARAMETER_MOVES
 
 
 class HyperMoments(NamedTuple):
@@ -105,13 +113,15 @@ def step(
     # The kernel changes the target's arrays along with the scales, and these are fresh copies.
     now = problem.at(position.log_scales)
     sites = tuning.sites[choice].at(problem, position.log_scales)
-    target, flat = _make_target(now, sites), np.zeros(problem.n_rows)
+    has_scales = problem.scales or problem.needs_extras  # so extras need just one more kernel
+    scales = _scale_state(problem, position.log_scales) if has_scales else None
+    extras = _make_extras(now, tuning, scales) if scales and problem.needs_extras else None
+    target, flat = _make_target(now, sites, extras), np.zeros(problem.n_rows)
     no_sites = target._replace(is_exact=False, weights=flat, shifts=flat)
 
-    state = _lay_out(now, sites, tuning, position)
+    state = _lay_out(now, sites, tuning, _within_bounds(problem, position))
     n_uncollapsed = len(tuning.schedule.uncollapsed_columns)
     gathered = _empty_state(position, np.empty(problem.n_rows), n_uncollapsed + SPARE, root_rows=1)
-    scales = _scale_state(problem, position.log_scales) if problem.scales else None
     scored = tuning.scored._replace(phases=tuning.scored.phases + clock)
     output = _empty_output(problem, scored, n_draws, len(state.collapsed.indices) + n_uncollapsed)
     iterate(
@@ -148,20 +158,50 @@ def step(
     )
 
 
-def _make_target(problem: Problem, sites: Sites) -> Target:
+def _make_target(problem: Problem, sites: Sites, extras: Extras | None) -> Target:
     precision = 1 / problem.slab_variance
     return Target(
         columns=problem.columns,
         rows=problem.likelihood.rows,
-        is_exact=problem.likelihood.is_quadratic,
+        is_exact=problem.is_linear,
         precision=precision,
         prior_shift=precision * problem.slab_mean,
-        entry_log_odds=problem.entry_log_odds,
+        entry_log_odds=problem.entry_log_odds.copy(),
         weights=sites.weights,
         shifts=sites.shifts,
         squared_norms=sites.squared_norms,
         dependence=problem.model_prior.dependence,
+        extras=extras,
     )
+
+
+def _make_extras(problem: Problem, tuning: Tuning, scales: ScaleState) -> Extras:
+    family, tails = problem.likelihood, np.empty(0) if problem.tails is None else problem.tails
+    heavy = np.flatnonzero(np.isfinite(tails))
+    return Extras(
+        formula=family.formula() if isinstance(family, FormulaFamily) else no_formula(),
+        parameter_moves=tuning.parameter_moves,
+        exact_priors=problem.exact_priors or ExactPriors.none(),
+        log_scales=scales.log_scales,
+        heavy_columns=heavy,
+        tails=tails[heavy],
+        gamma_scales=gamma_scales(tails[heavy]),
+        local_variances=np.ones(len(heavy)),
+    )
+
+
+def _within_bounds(problem: Problem, position: Position) -> Position:
+    """A start was found under the stand-ins, and may be where an exact prior is zero."""
+    if (priors := problem.exact_priors) is None:
+        return position
+    effects = position.effects.copy()
+    for entry in np.flatnonzero(priors.scales == NO_SCALE):
+        column = priors.columns[entry]
+        low, high = priors.effect_bounds(column, position.log_scales)
+        if not low <= effects[column] <= high:
+            margin = min(priors.stand_in_precisions[entry] ** -0.5, high - low) * START_MARGIN
+            effects[column] = np.clip(effects[column], low + margin, high - margin)
+    return replace(position, effects=effects)
 
 
 def _lay_out(problem: Problem, sites: Sites, tuning: Tuning, position: Position) -> State:
@@ -202,9 +242,10 @@ def _scale_state(problem: Problem, log_scales: Floats) -> ScaleState:
         log_scales=log_scales.copy(),
         grid_starts=np.array([scale.grid[0] for scale in scales]),
         grid_steps=np.array([scale.spacing for scale in scales]),
-        densities=np.array([scale.log_density for scale in scales]),
-        tail_slopes=np.array([scale.tail_slopes for scale in scales]),
+        densities=np.array([scale.log_density for scale in scales] or np.empty((0, 0))),
+        tail_slopes=np.reshape([scale.tail_slopes for scale in scales], (-1, 2)),
         prior_precisions=np.array([scale.prior_precision for scale in scales]),
+        free=np.flatnonzero([not scale.is_parameter for scale in scales]),
         previous=np.empty(len(scales)),
         classes=classes,
         powers=powers,

@@ -22,6 +22,7 @@ from pymc_sparsevb.selection.problem.posterior import (
 )
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.problem.scales import NOISE
+from pymc_sparsevb.selection.problem.tails import log_kernel
 
 Rounds = Sequence[Sequence[Batch]]
 
@@ -158,6 +159,8 @@ def with_priors(problem: Problem, draws: Draws) -> Draws:
     factors = problem.variance_factors(draws.log_scales.T)
     variance = problem.slab_variance[draws.column] * factors[classes[draws.column], draws.draw]
     squares = (draws.effect - problem.slab_mean[draws.column]) ** 2 / variance
+    if problem.tails is not None:
+        squares = -2 * log_kernel(problem.tails[draws.column], squares)
     total = draws.log_densities + problem.likelihood.constants.sum()
     total -= problem.n_rows * np.log(factors[NOISE]) / 2
     total -= np.bincount(draws.draw, np.log(2 * np.pi * variance) + squares, count) / 2

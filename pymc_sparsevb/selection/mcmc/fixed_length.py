@@ -12,6 +12,7 @@ import numpy as np
 from pymc_sparsevb.runtime.progress import Report
 from pymc_sparsevb.runtime.workers import Mapper
 from pymc_sparsevb.selection.linear.newton import fit_members
+from pymc_sparsevb.selection.linear.parameters import possible_step
 from pymc_sparsevb.selection.mcmc.adaptation import plan, rescan, with_scored_flips
 from pymc_sparsevb.selection.mcmc.convergence import LEAST_ESS, Diagnostics
 from pymc_sparsevb.selection.mcmc.precision import column_shortfalls
@@ -27,6 +28,7 @@ from pymc_sparsevb.selection.mcmc.run import (
     start_ensemble,
 )
 from pymc_sparsevb.selection.modes.search import PosteriorMode
+from pymc_sparsevb.selection.modes.stand_ins import match_stand_ins
 from pymc_sparsevb.selection.problem.posterior import Position
 from pymc_sparsevb.selection.problem.regression import Problem
 
@@ -67,6 +69,7 @@ def sample_fixed_length(
         position = dispersed_start(problem, modes, number, generator)
         return start_ensemble(problem, modes, [position], generator)
 
+    problem, modes = match_stand_ins(problem, modes, rng)
     run = Run(problem, list(mapper(start, range(chains), rng.spawn(chains))), mapper, report)
     return sample(run, FixedLength(tune, draws), chains, draws)
 
@@ -151,8 +154,12 @@ def dispersed_start(
     """
     mode = modes[number % len(modes)]
     sds = np.clip(DISPERSION * mode.spreads, NARROWEST_START, WIDEST_START)
+    sds[problem.parameters] = DISPERSION * mode.spreads[problem.parameters]
     scattered = zip(problem.scales, rng.normal(mode.position.log_scales, sds), strict=True)
     log_scales = np.array([np.clip(u, *scale.support) for scale, u in scattered])
+    if len(problem.parameters):
+        centre = mode.position.log_scales
+        log_scales = centre + possible_step(problem, centre, log_scales - centre)
     probabilities = problem.model_prior.inclusion
     if (shared := problem.model_prior.shared) is not None:
         most = max(problem.n_rows / ROWS_PER_STARTING_COLUMN / shared.size, shared.lower)

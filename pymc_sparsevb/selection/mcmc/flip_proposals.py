@@ -45,7 +45,10 @@ def find_uncollapsed(problem: Problem, sites: Sites, size: float) -> Flags:
 
     Moving alone is at worst 1 + v x'Dx times slower to mix, and about size / 4 times cheaper.
     """
-    return 1 + problem.slab_variance * sites.squared_norms < size * COLLAPSED_COST
+    is_narrow = 1 + problem.slab_variance * sites.squared_norms < size * COLLAPSED_COST
+    if problem.exact_priors is not None:
+        is_narrow[problem.exact_priors.columns] = False
+    return is_narrow
 
 
 def make_schedule(

@@ -145,6 +145,8 @@ def sample(run: Run, rule: StoppingRule, chains: int, draws: int) -> ChainFit:
             run = advance(run, rule.next_window(run))
             run, rule = rule.review(run)
     diagnostics, complaint = rule.conclude(run)
+    if not np.isfinite([batch.draws.log_densities for batch in run.rounds[0]]).all():
+        complaint = "Some chains were where the priors' bounds rule out, so widen those"
     fit = _summarise(run, diagnostics, chains, draws)
     return replace(fit, complaint="It was interrupted" if interrupt.happened else complaint)
 
@@ -257,6 +259,8 @@ def _moves_in_use(problem: Problem, learnt: Adaptation) -> list[str]:
         "exact jumps between modes": learnt.pair_odds or len(learnt.modes.jumps.rates),
         "exact Hamiltonian moves": not learnt.modes.uncollapsed.all(),
         "exact single-column moves": learnt.modes.uncollapsed.any(),
-        "exact moves of the scales": problem.scales,
+        "exact moves of the scales": len(problem.scales) > len(problem.parameters),
+        "exact moves of the response's parameters": len(problem.parameters),
+        "exact draws of local variances": problem.tails is not None,
     }
     return [name for name, is_used in used.items() if is_used]

@@ -29,6 +29,7 @@ from pymc_sparsevb.selection.mcmc.run import (
     start_ensemble,
 )
 from pymc_sparsevb.selection.modes.search import PosteriorMode, mode_weights
+from pymc_sparsevb.selection.modes.stand_ins import match_stand_ins
 from pymc_sparsevb.selection.problem.regression import Problem
 
 LEAST_CHAINS = 4  # fewer would leave R-hat blind to most failures
@@ -73,6 +74,7 @@ def sample_until_precise(
 
     `mapper` runs the chains on threads. `coarseness` divides the length of the run.
     """
+    problem, modes = match_stand_ins(problem, modes, rng)
     starts = [modes[k % len(modes)].position for k in range(max(chains, LEAST_CHAINS))]
     length = int(FIRST_ROUND_LENGTH * np.clip(MANY_ROWS / problem.n_rows, LEAST_FACTOR, 1))
     least = LEAST_ROUNDS * LEAST_CHAINS * length // coarseness

@@ -57,7 +57,7 @@ def completions(here: Scan) -> list[Candidate]:
     Such a column gains far more than the sites' parabola shows.
     """
     problem = here.problem
-    if problem.likelihood.is_quadratic or here.sites.weights.sum() > FEW_DOUBTFUL_ROWS:
+    if not problem.likelihood.has_walls or here.sites.weights.sum() > FEW_DOUBTFUL_ROWS:
         return []
     outside = np.flatnonzero(
         (here.pivots > 0) & problem.groups.selectable & ~problem.groups.is_spike

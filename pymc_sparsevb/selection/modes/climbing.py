@@ -13,6 +13,7 @@ from scipy.special import logsumexp
 
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.selection.linear.cholesky import log_determinant
+from pymc_sparsevb.selection.linear.parameters import expand_parameters, parameter_step
 from pymc_sparsevb.selection.linear.sites import Sites, sites_for
 from pymc_sparsevb.selection.linear.subset_search import Subset, fit_subset, improve_subset
 from pymc_sparsevb.selection.linear.sweep import scan_at
@@ -64,7 +65,7 @@ def fit_scales(problem: Problem, start: Position) -> FittedModel:
     log_mass = log_density + log_width + problem.model_prior.coupling_term(members)
     propagated = None
     if is_separated(problem, subset):
-        now = problem.at(position.log_scales)
+        now = subset.problem
         propagated = propagate(now, subset)
         volume = log_determinant(subset.root) - np.log(now.slab_variance[members]).sum()
         log_mass += propagated.log_evidence - (subset.mode.objective + volume / 2)
@@ -94,7 +95,7 @@ def pushed(problem: Problem, position: Position, log_factor: float) -> Position:
     """The position with its slabs wider by exp(log_factor), and its noise smaller by as much."""
     log_scales = position.log_scales.copy()
     for number, scale in enumerate(problem.scales):
-        if power := -scale.noise_power or scale.slab_power:
+        if not scale.is_parameter and (power := -scale.noise_power or scale.slab_power):
             moved = log_scales[number] + log_factor / power
             log_scales[number] = np.clip(moved, *scale.support)
     return replace(position, log_scales=log_scales)
@@ -120,7 +121,7 @@ def _scale_step(
     step, spreads, log_width = np.zeros(len(log_scales)), np.ones(len(log_scales)), 0.0
     if not problem.scales:
         return step, spreads, log_width
-    now, members = problem.at(log_scales), subset.members
+    now, members = subset.problem, subset.members
     powers, classes = problem.scale_classes
     variance = now.slab_variance[members]
     determined = 1 - np.vecdot(subset.root, subset.root) / variance
@@ -130,7 +131,17 @@ def _scale_step(
     if problem.likelihood.has_noise:
         counts[-1] = problem.n_rows - determined.sum()
         squares[-1] = -2 * subset.mode.objective - distances.sum()
+    if len(problem.parameters):
+        loadings = subset.root.T @ problem.columns[members]
+        variances = (loadings**2).sum(axis=0)
+        expansion = expand_parameters(problem, log_scales, subset.mode.predictor, variances)
+        expansion = expansion.profiled(loadings)
+        step, root = parameter_step(problem, log_scales, expansion), expansion.root
+        spreads[problem.parameters] = np.linalg.norm(root, axis=1)
+        log_width = np.linalg.slogdet(root * np.sqrt(2 * np.pi))[1]
     for number, scale in enumerate(problem.scales):
+        if scale.is_parameter:
+            continue
         log_densities = scale.log_conditional(
             log_scales[number], powers[:, number], counts, squares
         )

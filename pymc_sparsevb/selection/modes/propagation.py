@@ -48,7 +48,7 @@ def is_separated(problem: Problem, subset: Subset) -> bool:
 
     Where many small effects spread it together, as in a dense posterior, Laplace's method will do.
     """
-    if problem.likelihood.is_quadratic or not len(subset.members):
+    if not problem.likelihood.has_walls or not len(subset.members):
         return False
     columns = problem.columns[subset.members]
     variances = _row_variances(columns, subset.root)

@@ -95,7 +95,7 @@ class _Climbs:
         """
         problem = self.problem
         full = np.flatnonzero((problem.model_prior.inclusion > 0) & ~problem.groups.is_spike)
-        if problem.likelihood.is_quadratic or len(full) > FEW_COLUMNS:
+        if not problem.likelihood.has_walls or len(full) > FEW_COLUMNS:
             return []
         with suppress(CollinearError):
             start = Position.of(problem, full, best.effects[full], best.log_scales)
@@ -142,7 +142,7 @@ def climb_everywhere(
         searched = climbs.modes[0]
         best = searched.position
         tried.add((best.included.tobytes(), False))
-        for push in (FAR_PUSH, -FAR_PUSH) if problem.scales else ():
+        for push in (FAR_PUSH, -FAR_PUSH) if len(problem.scales) > len(problem.parameters) else ():
             climbs.try_from(pushed(problem, best, push))
             if len(problem.groups.spiked):  # wide enough spikes can do the slabs' work
                 climbs.try_from(pushed(problem, Position.empty(problem, best.log_scales), push))

@@ -23,6 +23,7 @@ WIDE_SLAB = 30.0
 # lies in their number, or in columns that each need several others.
 LENIENCE = 2.0
 RIDGE = 1e-9  # as a share of a Gram matrix's diagonal, it lets dependent columns have a factor
+LEAST_WEIGHT = 1e-30  # of a site, as a share of the greatest; a row that says nothing has none
 LEAST_INFORMATION = 1e-8  # the same share, for a column that the included ones explain
 # The least share of the response's squares that counts as noise: from all rows, where only rounding
 # sets a limit, and from a sample of them, which can't show that nearly everything is explained.
@@ -59,17 +60,19 @@ def linear_views(
 
     variance = problem.slab_variance[columns]
     yield False, model_with(variance, 1.0)
-    if not problem.scales:
+    has_tails = problem.local_corrections is not None
+    if not (problem.scales or has_tails):
         return
     noise, spare_rows = 1.0, problem.n_rows - len(columns)
-    if any(scale.noise_power for scale in problem.scales) and spare_rows > 1:
+    if any(scale.noise_power or scale.is_parameter for scale in problem.scales) and spare_rows > 1:
         with suppress(CollinearError):
             plain = replace(model_with(variance, 1.0), precision=RIDGE * gram.diagonal() + 1e-300)
             explained = products @ plain.root(np.arange(len(columns)))
-            total = slopes**2 @ (1 / sites.weights)
+            total = slopes**2 @ (1 / np.maximum(sites.weights, LEAST_WEIGHT * sites.weights.max()))
             least = total * (LEAST_NOISE if rows is None else LEAST_SAMPLED_NOISE) + 1e-100
             noise = max(total - explained @ explained, least) / spare_rows
     is_unknown = np.any([scale.slab_powers[columns] for scale in problem.scales], axis=0)
+    is_unknown |= has_tails
     information = np.where(here.pivots > 0, here.pivots, -1 / here.pivots)[columns] - 1 / variance
     information = np.maximum(information, LEAST_INFORMATION * gram.diagonal() + 1e-200)
     wide = WIDE_SLAB**2 * noise * problem.n_rows / information

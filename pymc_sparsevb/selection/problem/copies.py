@@ -51,6 +51,11 @@ def _label_copies(problem: Problem) -> tuple[Indices, Floats]:
         *problem.model_prior.traits,
         problem.scale_classes.of_column,
     ]
+    if problem.tails is not None:
+        traits.append(problem.tails)
+    if problem.exact_priors is not None:
+        numbers = np.arange(problem.n_columns)
+        traits.append(np.where(np.isin(numbers, problem.exact_priors.columns), numbers, -1))
     labels = _number_alike(traits)
     of_group = np.bincount(problem.groups.of_column, rng.integers(2**31, size=len(labels))[labels])
     return _number_alike([labels, of_group[problem.groups.of_column]]), signs

@@ -36,6 +36,12 @@ def check_proper(problem: Problem, labels: list) -> None:
     for scale in problem.scales:
         if scale.noise_power:
             _check_noise(problem, scale, int(flat.sum()))
+        elif scale.is_parameter and not scale.is_proper:
+            raise UnsupportedModelError(
+                f"{scale.name!r} has an improper prior, which a parameter of a "
+                f"{problem.likelihood.name} response can't have here. Give it a proper one, such "
+                "as pm.HalfNormal, or pm.Normal for a cutpoint or a log."
+            )
         elif not scale.is_proper:
             raise UnsupportedModelError(
                 f"The scale {scale.name!r} has an improper prior, and so an improper posterior: "

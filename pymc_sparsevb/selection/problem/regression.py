@@ -9,6 +9,8 @@ import numpy as np
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.columns import Matrix, squared_norms
 from pymc_sparsevb.families.family import Family
+from pymc_sparsevb.families.formulas import FormulaFamily
+from pymc_sparsevb.selection.problem.exact_priors import ExactPriors
 from pymc_sparsevb.selection.problem.groups import Groups
 from pymc_sparsevb.selection.problem.model_prior import ModelPrior
 from pymc_sparsevb.selection.problem.scales import (
@@ -31,6 +33,9 @@ class Problem:
     `columns` is the transposed design, p by n, so that one column is contiguous in memory. A large
     one stays as `Columns`, for screening, until `dense` or `restrict` copies it. A flat prior has
     infinite variance. The variances here, and the noise's, are those with every log scale at zero.
+
+    Where a prior isn't Normal, the slab's mean and variance are those of a Normal that stands in
+    for it, and `tails` or `exact_priors` has the rest.
     """
 
     columns: Matrix
@@ -40,6 +45,10 @@ class Problem:
     slab_mean: Floats
     slab_variance: Floats
     scales: tuple[Scale, ...] = ()
+    tails: Floats | None = None
+    exact_priors: ExactPriors | None = None
+    # What `with_locals` adds to each included column's log evidence.
+    local_corrections: Floats | None = None
 
     @property
     def n_columns(self) -> int:
@@ -53,6 +62,22 @@ class Problem:
     def groups(self) -> Groups:
         return self.model_prior.groups
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether the effects are exactly Normal under the sites, given all the variances."""
+        return self.likelihood.is_quadratic and self.exact_priors is None
+
+    @property
+    def needs_extras(self) -> bool:
+        """Whether the sampler needs more than a table of the likelihood and Normal priors."""
+        has_formula = isinstance(self.likelihood, FormulaFamily)
+        return has_formula or self.tails is not None or self.exact_priors is not None
+
+    @cached_property
+    def parameters(self) -> Indices:
+        """The numbers of the scales on which the family's own parameters depend."""
+        return np.flatnonzero([scale.is_parameter for scale in self.scales])
+
     def dense(self) -> "Problem":
         """The problem with its columns as an array of doubles, which is made only once."""
         return self if isinstance(self.columns, np.ndarray) else self._dense
@@ -62,7 +87,11 @@ class Problem:
         return self.changed(columns=self.columns[:])
 
     def restrict(self, chosen: Indices) -> "Problem":
-        """The problem with all other columns held out. Each chosen one becomes a group."""
+        """The problem with all other columns held out. Each chosen one becomes a group.
+
+        The chosen are in increasing order, and include those that are always in.
+        """
+        exact, corrections = self.exact_priors, self.local_corrections
         return replace(
             self,
             columns=self.columns[chosen],
@@ -70,6 +99,9 @@ class Problem:
             slab_mean=self.slab_mean[chosen],
             slab_variance=self.slab_variance[chosen],
             scales=tuple(replace(s, slab_powers=s.slab_powers[chosen]) for s in self.scales),
+            tails=None if self.tails is None else self.tails[chosen],
+            exact_priors=exact and exact._replace(columns=np.searchsorted(chosen, exact.columns)),
+            local_corrections=None if corrections is None else corrections[chosen],
         )
 
     def take(self, rows: Indices) -> "Problem":
@@ -91,8 +123,21 @@ class Problem:
         if self.scales:
             factors = self.variance_factors(log_scales)
             fields["slab_variance"] = self.slab_variance * factors[self.scale_classes.of_column]
-            fields["likelihood"] = self.likelihood.with_noise(factors[NOISE])
+            fields["likelihood"] = self.likelihood.at(log_scales).with_noise(factors[NOISE])
         return self.changed(**fields) if fields else self
+
+    def with_parameters(self, log_scales: Floats) -> "Problem":
+        """The problem with only the family's own parameters at these values."""
+        if not len(self.parameters):
+            return self
+        return self.changed(likelihood=self.likelihood.at(log_scales))
+
+    def with_locals(self, columns: Indices, factors: Floats, corrections: Floats) -> "Problem":
+        """The problem with Normal slabs, of which these have the variances of `match_locals`."""
+        variance, added = self.slab_variance.copy(), np.zeros(self.n_columns)
+        variance[columns] *= factors
+        added[columns] = corrections
+        return self.changed(slab_variance=variance, tails=None, local_corrections=added)
 
     def around(self, included: Flags, log_scales: Floats) -> "Problem":
         """The problem without hyperparameters that gives the right odds for one flip from here."""
@@ -121,4 +166,6 @@ class Problem:
     def entry_log_odds(self) -> Floats:
         """The prior's part of the log odds of adding a column: logit rho - (log v + m^2/v) / 2."""
         slab = np.log(self.slab_variance) + self.slab_mean**2 / self.slab_variance
+        if self.local_corrections is not None:
+            slab -= 2 * self.local_corrections
         return self.model_prior.entry_log_odds - slab / 2

@@ -22,6 +22,9 @@ class Scale:
 
     Its log density is tabulated on an even grid, so any prior will do. Beyond an end that isn't
     `bounded`, it goes on in a straight line. A problem's own variances are those at u = 0.
+
+    Any hyperparameter of the family's own parameters is held as one of these too, with
+    `is_parameter` set. The family's `ParameterMap` says what it does there.
     """
 
     name: str
@@ -30,6 +33,7 @@ class Scale:
     bounded: tuple[bool, bool]
     slab_powers: Floats
     noise_power: float
+    is_parameter: bool = False
 
     @property
     def spacing(self) -> float:

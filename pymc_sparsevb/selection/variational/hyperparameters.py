@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import digamma, logsumexp, softmax
 
 from pymc_sparsevb.arrays import Floats
+from pymc_sparsevb.selection.linear.parameters import improve_parameters
 from pymc_sparsevb.selection.problem.beta_binomial import BetaBinomial
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.problem.scales import LARGEST_LOG_SCALE
@@ -37,6 +38,9 @@ def update_factors(problem: Problem, old: Factors, q: Approximation) -> Factors:
 
     log_scales, probabilities, correction = old.log_scales.copy(), [], 0.0
     for number, scale in enumerate(problem.scales):
+        if scale.is_parameter:
+            correction += scale.log_prior(log_scales[number])
+            continue
         own = powers[:, number]
         log_densities = scale.log_conditional(log_scales[number], own, counts, squares)
         correction += logsumexp(log_densities) + np.log(scale.spacing)
@@ -51,6 +55,9 @@ def update_factors(problem: Problem, old: Factors, q: Approximation) -> Factors:
             change = scale.grid[log_densities.argmax()] - log_scales[number]
         log_scales[number] += change
         squares *= np.exp(-2 * own * change)
+    if len(problem.parameters):  # they have no closed form, and so get a point and not a factor
+        predictor = problem.offset + (inclusion * q.mean) @ problem.columns
+        log_scales, _ = improve_parameters(problem, log_scales, predictor)
 
     log_odds = old.log_odds
     if (shared := problem.model_prior.shared) is not None:

@@ -43,6 +43,8 @@ def mean_field_steps(problem: Problem, first: Position, report: Report) -> Itera
     """Yields the best optimum yet, on the way up from the model and the scales of `first`."""
     start, log_scales = first.included, first.log_scales
     likelihood = problem.likelihood
+    if problem.tails is not None:  # only the sampler takes them, and any start will do for that
+        problem = problem.changed(tails=None)
     if (
         problem.scales
         or not problem.model_prior.is_independent

@@ -139,7 +139,7 @@ def test_the_autoregression_that_the_refusal_shows_is_fitted():
 def test_fit_im_is_not_recommended_for_a_shrinking_prior(prior, is_recommended):
     with pm.Model():
         beta = prior("beta", 0, 1, shape=2)
-        pm.Gamma("y", 2, pm.math.exp(np.c_[np.ones(6), DATA] @ beta), observed=np.exp(DATA))
+        pm.Wald("y", pm.math.exp(np.c_[np.ones(6), DATA] @ beta), 2, observed=np.exp(DATA))
         with pytest.raises(svb.UnsupportedModelError) as caught:
             svb.fit_mfvb()
     assert ("fit_im" in str(caught.value)) == is_recommended

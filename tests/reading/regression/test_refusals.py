@@ -41,9 +41,9 @@ REFUSED = {
     "constant": (linked(lambda e: 0.5), "depends on no coefficient"),
     "probit as a logit": (linked(lambda e: pm.math.sigmoid(logcdf(e))), NOT_PROBIT),
     "clipped probability": (linked(lambda e: pt.clip(invprobit(e), 1e-6, 1 - 1e-6)), NOT_PROBIT),
-    "tiny floor": (linked(lambda e: pt.maximum(invprobit(e), 1e-30)), NOT_PROBIT),
-    "tiny ceiling": (linked(lambda e: pt.minimum(invprobit(e), 1 - 1e-15)), NOT_PROBIT),
-    "clipped predictor": (linked(lambda e: invprobit(pt.clip(e, -20, 20))), NOT_PROBIT),
+    "tiny floor": (linked(lambda e: pt.maximum(invprobit(e), 1e-13)), NOT_PROBIT),
+    "tiny ceiling": (linked(lambda e: pt.minimum(invprobit(e), 1 - 1e-13)), NOT_PROBIT),
+    "clipped predictor": (linked(lambda e: invprobit(pt.clip(e, -7, 7))), NOT_PROBIT),
     "one row clipped": (
         linked(lambda e: invprobit(pt.minimum(e, np.r_[5, np.full(N - 1, np.inf)]))),
         NOT_PROBIT,
@@ -58,14 +58,16 @@ REFUSED = {
     "inverted mask": (predicting(lambda g, b: X @ ((1 - g) * b)), "effect only when its indicator"),
     "shared slab": (predicting(lambda g, b: X @ (g * b[0])), "several indicators"),
     "fixed effect": (predicting(lambda g, b: X @ g + b[0]), "'first' switches a fixed term"),
-    "only indicators": (predicting(lambda g, b: X @ g), "no Normal coefficient"),
+    "only indicators": (predicting(lambda g, b: X @ g), "no coefficient"),
     "size in the predictor": (predicting(lambda g, b: X @ (g * b) + g.sum()), "fixed term"),
     "mixed slabs": (predicting(lambda g, b: X @ (g * (CORRELATED @ b))), "several indicators"),
-    "laplace": ({"slab": lambda: pm.Laplace("b", 0, 1, shape=P)}, "'b' has a Laplace prior"),
     "truncated": ({"slab": lambda: pm.TruncatedNormal("b", lower=0, shape=P)}, "'b' has a Trunc"),
-    "zero sum": ({"slab": lambda: pm.ZeroSumNormal("b", shape=P)}, "'b' has a ZeroSum"),
+    "zero sum": ({"slab": lambda: pm.ZeroSumNormal("b", shape=P)}, "several indicators"),
     "correlated": ({"slab": lambda: pm.MvNormal("b", cov=CORRELATED)}, "correlations"),
-    "hierarchy": ({"slab": lambda: pm.Normal("b", pm.Normal("m"), shape=P)}, "'m' is neither"),
+    "hierarchy": (
+        {"slab": lambda: pm.Normal("b", pm.Normal("m"), shape=P)},
+        "unknown mean of a masked slab",
+    ),
     "ordered": ({"slab": lambda: pm.Normal("b", shape=P, transform=ORDERED)}, "transform Ordered"),
     "counts as mask": ({"indicator": lambda: pm.Binomial("g", 2, 0.5, shape=P)}, "no indicator"),
     "potential": (beside(lambda e: pm.Potential("tilt", e.sum())), "Potential 'tilt'"),
@@ -79,7 +81,7 @@ REFUSED = {
     ),
     "signs": (observing(lambda: 2 * Y - 1), "must be 0 or 1, but hold -1, 1"),
     "one and two": (observing(lambda: Y + 1), "hold 1, 2"),
-    "fractions": (observing(lambda: pm.Data("data", 0.7 * Y)), "hold 0.0, 0.7"),
+    "fractions": (observing(lambda: pm.Data("data", 0.7 * Y)), "hold 0, 0.7"),
 }
 
 

@@ -18,7 +18,6 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Indices
 from pymc_sparsevb.compiled import helper, inlined, macro
-from pymc_sparsevb.families.tables import log_likelihood
 from pymc_sparsevb.selection.linear.updates import (
     PREDICTOR,
     REGRESSION,
@@ -29,6 +28,7 @@ from pymc_sparsevb.selection.linear.updates import (
     drop_column,
     regress,
 )
+from pymc_sparsevb.selection.mcmc.kernel.density import exact_log_likelihood
 from pymc_sparsevb.selection.mcmc.kernel.hamiltonian import log_correction, predict
 from pymc_sparsevb.selection.mcmc.kernel.state import State, Target
 
@@ -166,7 +166,7 @@ def passes_from_prior(
     for position in range(collapsed.size[0]):
         state.effects[collapsed.indices[position]] = collapsed.effects[position]
     predict(no_sites, state)
-    log_odds = other_log_odds - log_likelihood(no_sites.rows, predictor)
+    log_odds = other_log_odds - exact_log_likelihood(no_sites, predictor)
     for j in flips:
         sign, precision, prior_shift = (
             1 - 2 * state.included[j],
@@ -181,7 +181,7 @@ def passes_from_prior(
         x, step = no_sites.columns[j], sign * state.effects[j]
         for i in range(len(x)):
             predictor[i] += step * x[i]
-    passes = rng.random() < math.exp(log_odds + log_likelihood(no_sites.rows, predictor))
+    passes = rng.random() < math.exp(log_odds + exact_log_likelihood(no_sites, predictor))
     for j in flips:
         state.effects[j] *= passes or state.included[j]
     return passes

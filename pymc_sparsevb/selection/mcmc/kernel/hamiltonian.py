@@ -10,7 +10,7 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.compiled import helper, inlined, macro
-from pymc_sparsevb.families.tables import log_likelihood, read_spline
+from pymc_sparsevb.families.tables import read_spline
 from pymc_sparsevb.selection.linear.updates import (
     FORCE,
     KICK,
@@ -25,6 +25,11 @@ from pymc_sparsevb.selection.linear.updates import (
     copy_effects,
     project,
     whiten,
+)
+from pymc_sparsevb.selection.mcmc.kernel.density import (
+    exact_log_likelihood,
+    formula_log_likelihood,
+    prior_correction,
 )
 from pymc_sparsevb.selection.mcmc.kernel.state import (
     ACCEPTED,
@@ -70,6 +75,9 @@ def hamiltonian(
     for step in range(n_steps + 1):
         predict(target, state)
         exact, of_sites = _log_likelihoods(target, predictor, residual)
+        if not target.is_exact:
+            project(target.columns, collapsed, residual, force)
+            exact += prior_correction(target.extras, collapsed, force)
         correction = exact - of_sites
         if step == 0:
             start, first_log_likelihood = correction, exact
@@ -84,7 +92,6 @@ def hamiltonian(
                 collapsed.effects[position] = collapsed.mean[position] + velocity[position]
             copy_effects(collapsed, state.accepted)
             return 0.0, first_log_likelihood
-        project(target.columns, collapsed, residual, force)
         duration = angle if 0 < step < n_steps else angle / 2
         kinetic_gain += duration * duration * whiten(collapsed, force, whitened) / 2
         colour(collapsed, whitened, kick)
@@ -158,12 +165,13 @@ def scatter_uncollapsed(target: Target, state: State, gathered: State) -> None:
 
 @inlined
 def log_correction(target: Target, state: State) -> float:
-    """The exact log-likelihood minus that of the sites."""
+    """The exact log-likelihood minus that of the sites, and the same for any exact priors."""
     if target.is_exact:
         return 0.0
     predict(target, state)
     predictor = state.row_work[PREDICTOR]
-    total = log_likelihood(target.rows, predictor)
+    total = exact_log_likelihood(target, predictor)
+    total += prior_correction(target.extras, state.collapsed, predictor[:0])
     for i in range(len(predictor)):
         total -= predictor[i] * (target.shifts[i] - target.weights[i] * predictor[i] / 2)
     return total
@@ -182,7 +190,10 @@ def predict(target: Target, state: State) -> None:
 def _log_likelihoods(target: Target, predictor: Floats, slopes: Floats) -> tuple[float, float]:
     """The exact one and that of the sites. `slopes` gets those of their difference, by row."""
     total, of_sites, rows = 0.0, 0.0, target.rows
-    for i in range(len(predictor)):
+    for i in range(len(rows.counts), len(predictor)):  # all or none, as the family has a formula
+        of_sites += predictor[i] * (target.shifts[i] - target.weights[i] * predictor[i] / 2)
+        slopes[i] = target.weights[i] * predictor[i] - target.shifts[i]
+    for i in range(len(rows.counts)):
         eta = predictor[i]
         value, slope, _ = read_spline(rows.spline, rows.signs[i] * eta - rows.centres[i])
         total += rows.counts[i] * value
@@ -194,4 +205,4 @@ def _log_likelihoods(target: Target, predictor: Floats, slopes: Floats) -> tuple
         value, slope, _ = read_spline(rows.other, predictor[i])
         total += rows.other_counts[i] * value
         slopes[i] += rows.other_counts[i] * slope
-    return total, of_sites
+    return total + formula_log_likelihood(target.extras, predictor, slopes), of_sites

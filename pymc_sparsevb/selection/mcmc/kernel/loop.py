@@ -5,8 +5,9 @@ move is reversible for the posterior under the sites alone, and is then accepted
 the log correction. Poor sites therefore slow the chain down, but can't bias it.
 
 An iteration proposes some flips (flips.py), scores others without making them
-(../rao_blackwell.py), moves the scales (scale_moves.py), may jump to another mode (mode_jumps.py),
-and redraws the effects (hamiltonian.py). docs/extending.md says what a new move must keep true.
+(../rao_blackwell.py), moves the hyperparameters (extra_moves.py and scale_moves.py), may jump to
+another mode (mode_jumps.py), and redraws the effects (hamiltonian.py). docs/extending.md says what
+a new move must keep true.
 """
 
 import math
@@ -15,6 +16,7 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Flags
 from pymc_sparsevb.compiled import helper, kernel, macro
+from pymc_sparsevb.selection.mcmc.kernel.extra_moves import move_parameters, redraw_locals
 from pymc_sparsevb.selection.mcmc.kernel.flips import (
     flip,
     flip_log_odds,
@@ -64,6 +66,7 @@ def iterate(
     """
     n_draws, count = len(output.ends) - 1, count_included(target.dependence, state.included)
     kept = 0 * n_draws  # with a literal, Numba would compile the callees twice
+    redraw_locals(target.extras, target, state, rng)
     correction = log_correction(target, state)
     for iteration in range(iterations):
         if stop[0]:
@@ -75,9 +78,12 @@ def iterate(
         if gather_uncollapsed(target, state, gathered, schedule):
             hamiltonian(no_sites, gathered, schedule.uncollapsed_step_size, rng)
             scatter_uncollapsed(target, state, gathered)
-        if scales is not None:  # noqa: SIM102  Numba prunes only a test of its own
+        if scales is not None:
+            move_parameters(target.extras, target, state, scales, schedule.uncollapsed_columns, rng)
             if iteration % schedule.rescale_every == 0:
-                rescale(target, state, scales, schedule.uncollapsed_columns, rng)
+                redraw_locals(target.extras, target, state, rng)
+                if len(scales.free):
+                    rescale(target, state, scales, schedule.uncollapsed_columns, rng)
         if len(mode_jumps.rates):
             count = jump_between_modes(target, state, scales, mode_jumps, schedule, count, rng)
 

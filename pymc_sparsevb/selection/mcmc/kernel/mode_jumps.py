@@ -17,7 +17,6 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Indices
 from pymc_sparsevb.compiled import helper, macro
-from pymc_sparsevb.families.tables import log_likelihood
 from pymc_sparsevb.selection.linear.updates import (
     PREDICTOR,
     SCORES,
@@ -26,6 +25,7 @@ from pymc_sparsevb.selection.linear.updates import (
     copy_collapsed,
     regress,
 )
+from pymc_sparsevb.selection.mcmc.kernel.density import exact_log_likelihood, prior_correction
 from pymc_sparsevb.selection.mcmc.kernel.flips import prior_log_odds
 from pymc_sparsevb.selection.mcmc.kernel.hamiltonian import predict
 from pymc_sparsevb.selection.mcmc.kernel.scale_moves import (
@@ -132,6 +132,7 @@ def _with_sites(target: Target, mode_jumps: ModeJumps, mode: int) -> Target:
         target.shifts if target.is_exact else mode_jumps.shifts[mode],
         target.squared_norms if target.is_exact else mode_jumps.squared_norms[mode],
         target.dependence,
+        target.extras,
     )
 
 
@@ -175,7 +176,8 @@ def _log_weight(target: Target, state: State) -> float:
     """log w, without the priors of the indicators and the scales."""
     collapsed, scores = state.collapsed, state.column_work[SCORES]
     predict(target, state)
-    total = log_likelihood(target.rows, state.row_work[PREDICTOR])
+    total = exact_log_likelihood(target, state.row_work[PREDICTOR])
+    total += prior_correction(target.extras, collapsed, scores[:0])
     for position in range(collapsed.size[0]):
         j = collapsed.indices[position]
         precision = target.precision[j]

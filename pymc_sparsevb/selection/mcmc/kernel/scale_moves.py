@@ -12,7 +12,6 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.compiled import helper, macro
-from pymc_sparsevb.families.tables import log_likelihood
 from pymc_sparsevb.selection.linear.updates import (
     PREDICTOR,
     TRIAL_PREDICTOR,
@@ -20,6 +19,7 @@ from pymc_sparsevb.selection.linear.updates import (
     copy_collapsed,
     regress,
 )
+from pymc_sparsevb.selection.mcmc.kernel.density import exact_log_likelihood, follow_parameters
 from pymc_sparsevb.selection.mcmc.kernel.hamiltonian import predict
 from pymc_sparsevb.selection.mcmc.kernel.state import State, Target
 from pymc_sparsevb.selection.problem.scales import LARGEST_LOG_SCALE, NOISE
@@ -47,6 +47,7 @@ class ScaleState(NamedTuple):
     densities: Floats
     tail_slopes: Floats
     prior_precisions: Floats
+    free: Indices  # the scales that the family doesn't depend on, which are moved here
     previous: Floats  # room for the log scales, while a move is tried
     classes: Indices  # of each column
     powers: Floats  # by class and scale
@@ -73,7 +74,7 @@ def rescale(
         if state.included[j]:
             included[count], count = j, count + 1
     predict(target, state)
-    current = log_likelihood(target.rows, state.row_work[PREDICTOR])
+    current = exact_log_likelihood(target, state.row_work[PREDICTOR])
     current = _move_centred(target, state, scales, included[:count], current, rng)
     _move_non_centred(target, state, scales, included[:count], current, rng)
     refit_collapsed(target, state)
@@ -98,7 +99,7 @@ def _move_centred(
         squares[scales.classes[j]] += weighted_gap**2 / target.precision[j]
     counts[NOISE], squares[NOISE] = len(state.base), -2 * current
 
-    for scale in range(len(scales.log_scales)):
+    for scale in scales.free:
         information = max(scales.prior_precisions[scale], LEAST_INFORMATION)
         for scale_class in range(len(counts)):
             information += 2 * counts[scale_class] * scales.powers[scale_class, scale] ** 2
@@ -127,7 +128,7 @@ def _move_non_centred(
 ) -> None:
     """Each slab's scale, with its effects. `included` has the collapsed columns first."""
     predictor, trial = state.row_work[PREDICTOR], state.row_work[TRIAL_PREDICTOR]
-    for scale in range(len(scales.log_scales)):
+    for scale in scales.free:
         if scales.powers[NOISE, scale] != 0:
             continue
         now = scales.log_scales[scale]
@@ -139,7 +140,7 @@ def _move_non_centred(
             step = _rescaled_step(target, scales, j, state.effects[j])
             for i in range(len(trial)):
                 trial[i] += step * target.columns[j, i]
-        proposed = log_likelihood(target.rows, trial)
+        proposed = exact_log_likelihood(target, trial)
         log_odds = _log_prior(scales, scale, proposal) - _log_prior(scales, scale, now)
         if rng.random() < math.exp(log_odds + proposed - current):
             for position in range(len(included)):
@@ -177,6 +178,9 @@ def follow_log_scales(
     target: Target, state: State, scales: ScaleState, uncollapsed_columns: Indices
 ) -> None:
     """Bring the target to the log scales. The uncollapsed effects keep their standard scores."""
+    if not len(scales.log_scales):
+        return
+    follow_parameters(target.extras)
     _changes(scales, 0, scales.log_scales[0])
     for j in uncollapsed_columns:
         if state.included[j] and scales.work[CHANGES, scales.classes[j]]:
@@ -258,16 +262,19 @@ def _apply(target: Target, scales: ScaleState) -> None:
     for j in range(len(scales.classes)):
         scale_class = scales.classes[j]
         if changes[scale_class]:
-            squared_mean = (
-                target.prior_shift[j] ** 2 / target.precision[j] if target.prior_shift[j] else 0.0
-            )
-            target.entry_log_odds[j] -= (
-                changes[scale_class] + squared_mean * (factors[scale_class] - 1) / 2
-            )
-            target.precision[j] *= factors[scale_class]
-            target.prior_shift[j] *= factors[scale_class]
+            widen_slab(target, j, changes[scale_class], factors[scale_class])
         target.squared_norms[j] *= factors[NOISE]
     for i in range(len(target.weights) if changes[NOISE] else 0):
         target.rows.counts[i] *= factors[NOISE]
         target.weights[i] *= factors[NOISE]
         target.shifts[i] *= factors[NOISE]
+
+
+@macro
+def widen_slab(target: Target, column: int, log_change: float, factor: float) -> None:
+    """Add to the log of a slab's sd. `factor` is exp(-2 log_change)."""
+    shift = target.prior_shift[column]
+    squared_mean = shift**2 / target.precision[column] if shift else 0.0
+    target.entry_log_odds[column] -= log_change + squared_mean * (factor - 1) / 2
+    target.precision[column] *= factor
+    target.prior_shift[column] *= factor

@@ -7,12 +7,38 @@ and each array is made in chain.py with all the room that a batch of iterations 
 from typing import NamedTuple
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
+from pymc_sparsevb.families.formulas import Formula
 from pymc_sparsevb.families.tables import Rows
 from pymc_sparsevb.selection.linear.updates import Collapsed
 from pymc_sparsevb.selection.problem.dependence import Dependence
+from pymc_sparsevb.selection.problem.exact_priors import ExactPriors
 
 ACCEPTED, TRIED = range(2)  # the entries of `State.acceptance`
 ETA, SLOPE, ETA_SQUARED, ETA_SLOPE = range(4)  # the rows of `State.row_sums`
+
+
+class ParameterMoves(NamedTuple):
+    """Directions in the log scales, each as long as the posterior's sd along it.
+
+    A step along one changes the rows' slopes by its row of `shears`, which the collapsed effects
+    make up for. There are no such rows if a parameter is also a slab's scale.
+    """
+
+    directions: Floats
+    shears: Floats
+
+
+class Extras(NamedTuple):
+    """What a problem may have beyond a table and Normal priors. Any of the parts may be empty."""
+
+    formula: Formula
+    parameter_moves: ParameterMoves
+    exact_priors: ExactPriors
+    log_scales: Floats  # the very array of `ScaleState`
+    heavy_columns: Indices  # those whose slabs aren't Normal, and for each of them:
+    tails: Floats
+    gamma_scales: Floats
+    local_variances: Floats  # as the target now has them
 
 
 class Target(NamedTuple):
@@ -28,6 +54,7 @@ class Target(NamedTuple):
     shifts: Floats
     squared_norms: Floats
     dependence: Dependence
+    extras: Extras | None  # without any, Numba compiles none of their code
 
 
 class Schedule(NamedTuple):

@@ -1,0 +1,196 @@
+"""Measure how the response's own parameters depend on the hyperparameters.
+
+The graph is run with each hyperparameter moved in turn, so its spelling doesn't matter. The outcome
+is the `ParameterMap` of families/parameters.py, which is then checked at random points.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from pytensor.graph.traversal import ancestors
+
+from pymc_sparsevb.arrays import Floats, in_pieces
+from pymc_sparsevb.errors import UnsupportedModelError, quoted
+from pymc_sparsevb.families.family import Family
+from pymc_sparsevb.families.parameters import N_COORDINATES, ParameterMap
+from pymc_sparsevb.graph.evaluate import Values, evaluate
+from pymc_sparsevb.graph.program import compile_program
+from pymc_sparsevb.reading.model_graph import ModelGraph
+from pymc_sparsevb.reading.regression.response import Response, as_rows
+from pymc_sparsevb.reading.regression.scale_tables import CELLS, ScaleVariable, scale_values
+
+PROBES = np.array([0.9, -2.3, 11.0, -17.0])  # the log scales at which a curve is tried for a line
+CHECKED_SPREADS = (0.5, 3.0)  # of the log scales, at the random points
+TOLERANCE = 1e-4  # in a coordinate; a curve's table is coarser than rounding
+DECIMALS = 10  # to which two rows' coordinates and loadings must agree, to share a class
+LARGEST_PREDICTOR = 12.0  # beyond it, a link may have lost the digits that would show a shift
+ENTRIES_AT_ONCE = 4_000_000
+LARGEST_COORDINATE = 1e30  # stands in for one that has overflowed, far out on a grid
+
+
+@dataclass(frozen=True)
+class ParameterGraph:
+    """The responses' parameters as functions of the log scales.
+
+    `given` has a value for every other free variable, and for any data that differ from the
+    model's. `shapes` are those of the responses' rows.
+    """
+
+    responses: Sequence[Response]
+    family: type[Family]
+    scales: Sequence[ScaleVariable]
+    given: Values
+    shapes: Sequence[tuple[int, ...]]
+
+    @property
+    def is_ordered(self) -> bool:
+        return "cutpoints" in self.responses[0].roles.others
+
+    @property
+    def outputs(self) -> list:
+        return [variable for each in self.responses for variable in each.roles.others.values()]
+
+    def inputs(self, log_scales: Floats) -> Values:
+        return self.given | scale_values(self.scales, log_scales)
+
+    def coordinates(self, log_scales: Floats) -> Floats:
+        return self.arrange(evaluate(self.outputs, self.inputs(log_scales)))
+
+    def arrange(self, arrays: Sequence[Floats]) -> Floats:
+        """A pair of coordinates for each row or, if the response is ordered, for each category."""
+        if self.is_ordered:
+            return np.column_stack([np.append(0, arrays[0]), np.append(arrays[0], 0)])
+        with np.errstate(all="ignore"):
+            return np.log(self.spread(arrays, missing=1.0))
+
+    def spread(self, arrays: Sequence[Floats], missing: float) -> Floats:
+        tables, remaining = [], iter(arrays)
+        for response, shape in zip(self.responses, self.shapes, strict=True):
+            tables.append(np.full((int(np.prod(shape)), N_COORDINATES), missing))
+            for j in range(len(response.roles.others)):
+                tables[-1][:, j] = as_rows(response, next(remaining), shape)
+        return np.vstack(tables)
+
+    def predictor(self, log_scales: Floats) -> Floats:
+        """NaN where it is too large to measure."""
+        arrays = evaluate([each.roles.linked for each in self.responses], self.inputs(log_scales))
+        with np.errstate(all="ignore"):
+            found = self.family.link(
+                np.concatenate(list(map(as_rows, self.responses, arrays, self.shapes)))
+            )
+        is_usable = np.abs(found) < LARGEST_PREDICTOR
+        return found if self.family.has_identity_link() else np.where(is_usable, found, np.nan)
+
+
+def find_parameters(responses: Sequence[Response], scales: Sequence[ScaleVariable]) -> list[bool]:
+    """For each scale, whether a formula's parameters may depend on it."""
+    draws = [scale.draw for scale in scales]
+    others = (v for each in responses if each.has_formula for v in each.roles.others.values())
+    found = set(ancestors(others, blockers=draws))
+    return [draw in found for draw in draws]
+
+
+def measure_parameters(source: ParameterGraph) -> ParameterMap:
+    """The map, with a class for each pair of `ParameterGraph.arrange`.
+
+    Every slab must be zero in `source.given`, so that the predictor shows nothing but a shift.
+    """
+    scales, zeros = source.scales, np.zeros(len(source.scales))
+    reference = source.coordinates(zeros)
+    if not np.isfinite(reference).all():
+        raise ValueError(
+            f"The {' and '.join(source.responses[0].roles.others)} of "
+            f"{quoted(each.name for each in source.responses)} must be "
+            f"{'finite' if source.is_ordered else 'positive and finite'}."
+        )
+    loadings, curves = np.zeros((len(scales), *reference.shape)), np.zeros((len(scales), CELLS + 1))
+    in_linked = set(ancestors(each.roles.linked for each in source.responses))
+    changes, shifts = [np.empty((0, N_COORDINATES))], [np.empty(0)]
+    for number in np.flatnonzero(find_parameters(source.responses, scales)).tolist():
+        points = np.outer(PROBES, np.eye(len(scales))[number])
+        moved = np.array([source.coordinates(point) for point in points]) - reference
+        moved = np.nan_to_num(moved, posinf=np.nan, neginf=np.nan)
+        if not (first := moved[np.abs(moved[:2]).max(axis=(1, 2)).argmax()]).round(DECIMALS).any():
+            continue
+        largest = divmod(int(np.nanargmax(np.abs(first))), N_COORDINATES)
+        loadings[number], heights = first / first[largest], moved[:, *largest]
+        if np.allclose(heights, PROBES * heights[0] / PROBES[0], rtol=10.0**-DECIMALS, atol=0):
+            curves[number] = scales[number].grid * heights[0] / PROBES[0]
+        else:
+            curves[number] = _tabulate_curve(source, number, largest) - reference[largest]
+        if scales[number].draw in in_linked and not source.is_ordered:
+            changes.append(moved[0])
+            shifts.append(source.predictor(points[0]) - source.predictor(zeros))
+    is_known = np.isfinite(shift := np.concatenate(shifts))
+    powers = np.linalg.lstsq(np.vstack(changes)[is_known], shift[is_known])[0]
+    return ParameterMap(
+        reference.round(DECIMALS),
+        loadings.round(DECIMALS) + 0.0,  # which turns -0.0 into 0.0
+        np.array([scale.grid[0] for scale in scales]),
+        np.array([scale.grid[1] - scale.grid[0] for scale in scales]),
+        np.clip(
+            np.nan_to_num(curves, nan=LARGEST_COORDINATE), -LARGEST_COORDINATE, LARGEST_COORDINATE
+        ),
+        powers.round(DECIMALS // 2),
+    )
+
+
+def check_parameters(
+    source: ParameterGraph, mapping: ParameterMap, coefficients: Values, graph: ModelGraph
+) -> None:
+    """Refuse parameters that the map doesn't describe. `coefficients` are random values."""
+    rng, zeros = np.random.default_rng(0), np.zeros(len(source.scales))
+    elsewhere = replace(source, given=source.given | coefficients)
+    roles = " or ".join(source.responses[0].roles.others)
+    subject = f"The {roles} of {graph.response_names}"
+    if not np.allclose(elsewhere.coordinates(zeros), mapping.reference, 0, TOLERANCE):
+        raise UnsupportedModelError(
+            f"{subject} depends on the regression's coefficients, and only the predictor may. "
+            "Write a Gamma as pm.Gamma(name, alpha, alpha / mu). Or use pm.sample."
+        )
+    ends = np.reshape([scale.grid[[0, -1]] for scale in source.scales], (-1, 2)).T
+    moving = np.array(find_parameters(source.responses, source.scales), bool)
+    for spread in CHECKED_SPREADS if moving.any() else ():
+        point = np.clip(spread * rng.standard_normal(len(zeros)), *ends) * moving
+        expected = mapping.coordinates(point)
+        if not np.allclose(source.coordinates(point), expected, TOLERANCE, TOLERANCE):
+            raise UnsupportedModelError(
+                f"{subject} combines {graph.names_behind(source.outputs)} in a way that isn't "
+                "supported. A positive parameter must be a known weight times functions of one "
+                "hyperparameter each, and cutpoints a sum of such, or one variable with "
+                "transform=pm.distributions.transforms.ordered. Or use pm.sample."
+            )
+        shift = 0.0 if source.is_ordered else (expected - mapping.reference) @ mapping.shift_powers
+        if (np.abs(source.predictor(point) - source.predictor(zeros) - shift) > TOLERANCE).any():
+            raise UnsupportedModelError(
+                f"{subject} also changes its predictor, and not only by a multiple of its log. "
+                "Keep it out of the predictor, or use pm.sample."
+            )
+
+
+def _tabulate_curve(source: ParameterGraph, number: int, place: tuple) -> Floats:
+    """One coordinate of one class, along the whole grid of one scale."""
+    scale, given = source.scales[number], source.inputs(np.zeros(len(source.scales)))
+    # Arranging the entries' own numbers shows which of them is in that place.
+    arrays = evaluate(source.outputs, given)
+    starts = np.cumsum([0, *map(np.size, arrays)])
+    numbers = [
+        start + np.arange(np.size(a)).reshape(np.shape(a))
+        for start, a in zip(starts, arrays, strict=False)
+    ]
+    entry = int(
+        (source.arrange(numbers) if source.is_ordered else source.spread(numbers, 0))[place]
+    )
+    which = int(np.searchsorted(starts, entry, side="right")) - 1
+
+    centre = given.pop(scale.draw)
+    program = compile_program({scale.draw: centre}, [source.outputs[which]], given)
+    values = np.repeat(centre.reshape(-1, 1), len(scale.grid), axis=1)
+    values[scale.entry] = scale.value(scale.grid)
+    pieces = []
+    for some in in_pieces(np.arange(len(scale.grid)), max(ENTRIES_AT_ONCE // program.width, 1)):
+        (found,) = program(values[:, some].reshape(*centre.shape, -1))
+        pieces.append(found.reshape(-1, len(some))[entry - starts[which]])
+    with np.errstate(all="ignore"):
+        return np.concatenate(pieces) if source.is_ordered else np.log(np.concatenate(pieces))
