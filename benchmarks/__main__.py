@@ -21,6 +21,7 @@ def commands(arguments):
     return {
         "fit_mfvb": ["fit_mfvb", *samplers, *flags(sparsevb=arguments.sparsevb)],
         "families": ["families", *peers],
+        "responses": ["responses", *samplers, *flags(millipede=arguments.millipede)],
         "checking": ["checking", *samplers],
         "fit_bas": ["fit_bas", data / "datafls.csv", *flags(rscript=r)],
         "fit_im": ["fit_im", data],
@@ -34,7 +35,7 @@ def main():
     parser.add_argument("--sparsevb", metavar="PYTHON", help="a Python that has sparsevb")
     parser.add_argument("--millipede", metavar="PYTHON", help="a Python that has millipede")
     parser.add_argument("--rscript", help="an Rscript that has BoomSpikeSlab, BMS and susieR")
-    parser.add_argument("--pymc", action="store_true", help="time pm.sample on `tall` too")
+    parser.add_argument("--pymc", action="store_true", help="time pm.sample too")
     parser.add_argument("--only", nargs="+", metavar="SECTION", help="keep the other tables")
     arguments = parser.parse_args()
     for name, (module, *words) in commands(arguments).items():

@@ -29,6 +29,8 @@ _LOCK = threading.RLock()  # a callback is compiled as it is made, and may call 
 class _Deferred:
     """Stands in for a Numba dispatcher, which it makes when that is first needed."""
 
+    __isabstractmethod__ = False  # asked of each method as its class is made, long before any fit
+
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         update_wrapper(self, function)
         self._function, self._options = function, OPTIONS | options

@@ -27,6 +27,10 @@ TIMES = np.exp(1 + ETA) * random.weibull(1.3, N)
 LIMITS = random.uniform(1, 8, N)
 GRADES = np.digitize(1.5 * ETA + random.logistic(size=N), [-0.8, 0.4, 1.6])
 BINARY = GRADES > 1
+FIRST, SECOND = np.triu_indices(3, 1)
+PRODUCTS = X[:, FIRST] * X[:, SECOND]
+SUBJECT, TIME = np.divmod(np.arange(3 * N), 3)
+REPEATED = (ETA + 0.8 * random.normal(size=N))[SUBJECT] + random.normal(size=3 * N)
 
 
 def gamma(rho=0.5):
@@ -116,6 +120,17 @@ def random_walk():
     normal(walk[np.arange(N) // 10] + linear())
 
 
+def interactions(switches, rho=0.5):
+    g = gamma(rho)
+    products = PRODUCTS @ (slab(0.7, "pairs") * switches(g[FIRST], g[SECOND]))
+    mean = pm.Normal("a", 0, 3) + X @ (g * slab()) + products
+    pm.Normal("y", mean, scale(), observed=Y - 0.3 * X[:, 0] + 0.25 * PRODUCTS[:, 1])
+
+
+def mixed():
+    return (eta() + pm.Gamma("tau", 4, 4) * pm.Normal("z", shape=N))[SUBJECT]
+
+
 RESPONSES = {
     "negative binomial": lambda: pm.NegativeBinomial(
         "y", mu=WEIGHTS * pt.exp(eta()), alpha=pm.Exponential("alpha", 0.3), observed=COUNTS
@@ -202,7 +217,36 @@ SPELLINGS = {
         X @ pt.linalg.solve_triangular(np.eye(3) + np.eye(3, k=1) / 2, gamma() * slab())
     ),
 }
-MODELS = RESPONSES | PRIORS | SPELLINGS
+HEREDITY = {
+    "strong heredity": lambda: interactions(
+        lambda a, b: a * b * pm.Bernoulli("delta", 0.6, shape=3)
+    ),
+    "forced interactions": lambda: interactions(lambda a, b: a * b),
+    "weak heredity, with one shared probability": lambda: interactions(
+        lambda a, b: (
+            pt.maximum(a, b) * pm.Bernoulli("delta", pm.modelcontext(None)["rho"], shape=3)
+        ),
+        pm.Beta("rho", 2, 2),
+    ),
+    "heredity by a table": lambda: interactions(
+        lambda a, b: pm.Bernoulli("delta", pt.as_tensor([[0.02, 0.2], [0.1, 0.7]])[a, b])
+    ),
+    "heredity by a probability": lambda: interactions(
+        lambda a, b: pm.Bernoulli("delta", pm.Beta("rho", 2, 2) * a * b)
+    ),
+}
+MIXED = {
+    "random intercepts": lambda: pm.Normal("y", mixed(), scale(), observed=REPEATED),
+    "random slopes, logit": lambda: pm.Bernoulli(
+        "y",
+        logit_p=mixed() + pm.Normal("v", 0, 0.5, shape=N)[SUBJECT] * TIME,
+        observed=REPEATED > 1,
+    ),
+    "random intercepts, ordered": lambda: pm.OrderedProbit(
+        "y", mixed(), cutpoints(sigma=2), observed=np.digitize(REPEATED, [0, 1, 2]), compute_p=False
+    ),
+}
+MODELS = RESPONSES | PRIORS | SPELLINGS | HEREDITY | MIXED
 
 
 def build(name):

@@ -14,14 +14,26 @@ from scipy.special import expit, logit, ndtr, ndtri
 
 from pymc_sparsevb.arrays import Floats, Indices
 from pymc_sparsevb.compiled import callback
+from pymc_sparsevb.families.family import Derivatives
 from pymc_sparsevb.families.formulas import CLASS_SIDE, CLASS_SIZE, FormulaFamily, Triple
 from pymc_sparsevb.families.links import IdentityLink
 from pymc_sparsevb.families.logit import Logit
 from pymc_sparsevb.families.parameters import ParameterMap
 from pymc_sparsevb.families.probit import Probit
+from pymc_sparsevb.families.spline import tabulate
 from pymc_sparsevb.families.tables import read_spline
 
+TABLE_RANGE, NEAR_ONE = 30, 0.5  # in the log of a ratio; nearer to 1, a table would lose digits
+
+
+def _log_complement(logs: Floats) -> Derivatives:
+    """log(1 - exp(t)), which is quicker from a table."""
+    odds = 1 / np.expm1(-logs)
+    return -np.log1p(odds), -odds, odds * (1 + odds)
+
+
 LOG_SIGMOID, LOG_CDF = Logit.spline(), Probit.spline()
+LOG_COMPLEMENT = tabulate(_log_complement, start=-TABLE_RANGE, stop=-NEAR_ONE / 2)
 
 
 class Ordered(IdentityLink, FormulaFamily):
@@ -128,9 +140,12 @@ class OrderedProbit(Ordered):
         value, slope, curvature = read_spline(LOG_CDF, near)
         if side == 0:
             far_value, far_slope, far_curvature = read_spline(LOG_CDF, far)
-            ratio = math.exp(far_value - value)
-            odds, gap = ratio / (1 - ratio), slope - far_slope
-            value += math.log(1 - ratio)
+            if (log_ratio := far_value - value) < -NEAR_ONE:
+                log_rest, minus_odds, _ = read_spline(LOG_COMPLEMENT, max(log_ratio, -TABLE_RANGE))
+            else:
+                log_rest, minus_odds = math.log(-math.expm1(log_ratio)), -1 / math.expm1(-log_ratio)
+            odds, gap = -minus_odds, slope - far_slope
+            value += log_rest
             slope += odds * gap
             curvature += odds * (curvature - far_curvature) + odds * (1 + odds) * gap * gap
         return value, sign * slope, min(max(curvature, 0.0), 1.0)

@@ -146,13 +146,17 @@ def _read_as(
     in_linked = set(ancestors([each.roles.linked for each in responses], blockers=base.draws))
     if misused := [rate.name for rate in rates if rate.draw in in_linked]:
         raise UnsupportedModelError(f"{quoted(misused)} must only be an inclusion probability.")
-    powers, made = {}, []
+    # A parameter of a formula changes no reading, unless the predictor or a prior has it too.
+    in_priors, powers, made = set(ancestors(base.draws)), {}, []
     for scale, is_parameter in zip(scales, find_parameters(responses, scales), strict=True):
         units = np.array([each is scale for each in scales])
         like = None if scale.draw in in_linked else base
+        is_apart = is_parameter and like is not None and scale.draw not in in_priors
         try:
             probes = [
-                read_conditional(
+                base
+                if is_apart
+                else read_conditional(
                     model,
                     graph,
                     responses,

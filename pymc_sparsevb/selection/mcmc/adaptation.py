@@ -35,6 +35,7 @@ from pymc_sparsevb.selection.mcmc.pair_proposals import (
 )
 from pymc_sparsevb.selection.mcmc.parameter_proposals import learn_expansion, plan_parameter_moves
 from pymc_sparsevb.selection.mcmc.rao_blackwell import NO_SCORED_FLIPS, plan_scored_flips
+from pymc_sparsevb.selection.modes.propagation import SMOOTH_VARIANCE
 from pymc_sparsevb.selection.modes.search import SAME_SCALES, PosteriorMode, mode_weights
 from pymc_sparsevb.selection.problem.posterior import EffectMoments, Position
 from pymc_sparsevb.selection.problem.regression import Problem
@@ -84,6 +85,7 @@ class Adaptation:
     scored: ScoredFlips
     phases: Indices  # random, to spread the scored flips' turns over the iterations
     expansion: ParameterExpansion | None  # of the family's own parameters
+    log_scales: Floats  # their mean of late
     iterations: int  # of each chain so far
 
     @property
@@ -119,6 +121,7 @@ def init(
         scored=NO_SCORED_FLIPS,
         phases=rng.integers(2**30, size=problem.n_columns),
         expansion=learn_expansion(problem, None, sites, first, uncollapsed),
+        log_scales=first.log_scales,
         iterations=0,
     )
 
@@ -142,7 +145,7 @@ def plan(problem: Problem, learnt: Adaptation) -> Tuning:
     sites = [own if mode.is_separated or differ else learnt.sites for mode, own in pairs]
     shares, moves = (
         known.shares / known.shares.sum(),
-        plan_parameter_moves(problem, learnt.expansion),
+        plan_parameter_moves(problem, learnt.expansion, learnt.log_scales),
     )
     return Tuning(sites, shares, schedule, known.jumps, learnt.scored, moves)
 
@@ -160,8 +163,8 @@ def adapt(
     the run to be, and those that need most get more effort.
     """
     sites, effort, known = learnt.sites, learnt.effort, learnt.modes
+    typical = np.mean([batch.hyper.mean[:-1] for batch in batches], axis=0)
     if not problem.likelihood.is_quadratic:
-        typical = np.mean([batch.hyper.mean[:-1] for batch in batches], axis=0)
         moments = RowMoments(*np.mean([batch.rows for batch in batches], axis=0))
         sites = match_sites(problem.with_parameters(typical), moments)
     frequencies = np.mean([batch.effects.inclusion for batch in batches], axis=0)
@@ -185,6 +188,7 @@ def adapt(
         frequencies=frequencies,
         effort=effort,
         expansion=expansion,
+        log_scales=typical,
     )
 
 
@@ -247,6 +251,12 @@ def match_sites(problem: Problem, moments: RowMoments) -> Sites:
     _, _, curvature = problem.likelihood.expand(eta)
     variance = moments.eta_squared - eta**2 + ridge
     weights = (eta * slope - moments.eta_slope + ridge * curvature) / variance
+    if len(problem.parameters):
+        # The parameters move with the predictor and confound the regression, so it is kept only
+        # for the rows that may meet a wall.
+        weights = np.where(
+            problem.likelihood.has_walls & (variance > SMOOTH_VARIANCE), weights, curvature
+        )
     return make_sites(problem, eta, slope, np.maximum(weights, 0.0))
 
 

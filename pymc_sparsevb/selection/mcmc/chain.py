@@ -41,7 +41,9 @@ from pymc_sparsevb.selection.problem.tails import gamma_scales
 # Poisson count, so only a chain in warm-up fills that.
 ROOM_TO_GROW, WIDEST_ALLOWED_FOR = 55, 4
 START_MARGIN = 0.01  # in its stand-in's sds: how far inside its bounds an effect is put
-NO_PARAMETER_MOVES = ParameterMoves(np.empty((0, 0)), np.empty((0, 0)))
+NO_PARAMETER_MOVES = ParameterMoves(
+    np.empty(0), np.empty((0, 0)), np.empty((0, 0)), np.empty((0, 0)), 1.0
+)
 
 
 @dataclass(frozen=True)
@@ -181,6 +183,7 @@ def _make_extras(problem: Problem, tuning: Tuning, scales: ScaleState) -> Extras
     return Extras(
         formula=family.formula() if isinstance(family, FormulaFamily) else no_formula(),
         parameter_moves=tuning.parameter_moves,
+        steps=np.empty(len(tuning.parameter_moves.directions)),
         exact_priors=problem.exact_priors or ExactPriors.none(),
         log_scales=scales.log_scales,
         heavy_columns=heavy,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_sparsevb.arrays import Flags
+from pymc_sparsevb.arrays import Flags, Floats
 from pymc_sparsevb.selection.linear.parameters import ParameterExpansion, expand_parameters
 from pymc_sparsevb.selection.linear.sites import Sites
 from pymc_sparsevb.selection.linear.sweep import fit_submodel
@@ -12,6 +12,9 @@ from pymc_sparsevb.selection.problem.posterior import Position
 from pymc_sparsevb.selection.problem.regression import Problem
 
 MEMORY = 0.6  # the weight of the earlier expansions, since one position's may be far from typical
+# With no more rows than this for each parameter, the posterior may be far from Normal, and every
+# direction is walked in every iteration. With more, the walks become fewer, down to this share.
+ROWS_FOR_WALKS, LEAST_WALK_SHARE = 50, 0.15
 
 
 def learn_expansion(
@@ -35,15 +38,19 @@ def learn_expansion(
     return ParameterExpansion(*(MEMORY * old + (1 - MEMORY) * new for old, new in pairs))
 
 
-def plan_parameter_moves(problem: Problem, expansion: ParameterExpansion | None) -> ParameterMoves:
-    """Along the principal axes."""
+def plan_parameter_moves(
+    problem: Problem, expansion: ParameterExpansion | None, centre: Floats
+) -> ParameterMoves:
+    """Along the principal axes, about the log scales `centre`."""
     if expansion is None:
         return NO_PARAMETER_MOVES
     axes = expansion.root.T
-    directions = np.zeros((len(axes), len(problem.scales)))
+    directions, whitening = np.zeros((2, len(axes), len(problem.scales)))
     directions[:, problem.parameters] = axes
+    whitening[:, problem.parameters] = axes / np.vecdot(axes, axes)[:, None]
     shears = NO_PARAMETER_MOVES.shears if _scales_a_slab(problem) else axes @ expansion.cross
-    return ParameterMoves(directions, shears)
+    walk_share = np.clip(ROWS_FOR_WALKS * len(axes) / problem.n_rows, LEAST_WALK_SHARE, 1.0)
+    return ParameterMoves(centre, directions, whitening, shears, float(walk_share))
 
 
 def _scales_a_slab(problem: Problem) -> bool:

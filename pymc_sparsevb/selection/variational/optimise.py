@@ -32,6 +32,7 @@ from pymc_sparsevb.selection.variational.state import ActiveSet, Optimum
 CHEAP_SWEEP, AFFORDABLE_SWEEP = 2e7, 2e8
 PUBLISHED_SWEEPS = 15  # enough for it to choose its columns
 MOST_TURNS, TURN_TOLERANCE = 200, 0.02  # of the hyperparameters; the second is a gain in the bound
+ROUGH_TOLERANCE = 1.0  # for a family with parameters, whose fit is only the sampler's start
 DENSE_START_FACTOR = 4  # it may cost this many times a sweep at the search's optimum
 NEGLIGIBLE_SIGNAL = 1e-4  # in w * prior_signal; see `_ascend`
 BOUND_TOLERANCE = 1e-6  # a sweep that gains less has converged
@@ -63,6 +64,7 @@ def _in_turns(
     predictor = fit_members(
         problem.at(log_scales), np.flatnonzero(problem.model_prior.inclusion == 1)
     ).predictor
+    tolerance = ROUGH_TOLERANCE if len(problem.parameters) else TURN_TOLERANCE
     # One sweep a turn will do until the hyperparameters settle: early ones would crawl.
     sweeps: int | None = 1
     for _ in range(MOST_TURNS):
@@ -72,7 +74,7 @@ def _in_turns(
         q = inner.approximation
         factors = update_factors(problem, factors, q)
         bound = q.bound + now.likelihood.constants.sum() + factors.correction
-        converged = best is not None and bound - bounds[-1] < TURN_TOLERANCE
+        converged = best is not None and bound - bounds[-1] < tolerance
         if converged and sweeps and not inner.converged:
             converged, sweeps = False, None
         if best is None or bound >= bounds[-1]:

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from pymc_sparsevb.arrays import Indices
-from pymc_sparsevb.compiled import helper
+from pymc_sparsevb.arrays import Floats, Indices
+from pymc_sparsevb.compiled import helper, macro
 from pymc_sparsevb.selection.linear.updates import (
     FORCE,
     KICK,
     PREDICTOR,
+    PREDICTOR_CHANGE,
     WHITENED,
     colour,
     copy_effects,
@@ -25,9 +26,10 @@ from pymc_sparsevb.selection.mcmc.kernel.scale_moves import (
     refit_collapsed,
     widen_slab,
 )
-from pymc_sparsevb.selection.mcmc.kernel.state import Extras, State, Target
+from pymc_sparsevb.selection.mcmc.kernel.state import Extras, ParameterMoves, State, Target
 from pymc_sparsevb.selection.problem.tails import draw_local
 
+DEGREES = 8.0  # of the independent proposal, whose tails must be heavier than the posterior's
 # In sds. Steps of nearly one length, to either side, mix about twice as fast as Normal ones (Yang
 # and Rodriguez, 2013).
 STEP_LENGTH, STEP_SPREAD = 2.1, 0.65
@@ -44,45 +46,87 @@ def move_parameters(
     uncollapsed_columns: Indices,
     rng: np.random.Generator,
 ) -> None:
-    """A Metropolis step along each direction, which takes the collapsed effects along.
+    """Propose new parameters from their approximation, and then walk along some directions.
 
-    They shift by their regression on the parameters, as a Weibull's intercept must with its shape
-    under heavy censoring. That shift depends on nothing that the step changes, so it is symmetric.
+    The first is nearly an independent draw where the rows are many. The walks need no good fit.
     """
     if extras is None:
         return
-    directions, shears = extras.parameter_moves
-    if not len(directions):
+    moves, steps = extras.parameter_moves, extras.steps
+    if not len(steps):
         return
-    collapsed, work = state.collapsed, state.column_work
     current = _log_density(target, state, scales)
-    for number in range(len(directions)):
-        length = STEP_LENGTH + STEP_SPREAD * rng.standard_normal()
-        if rng.random() < ODD_STEP_SHARE:
-            length = math.exp(rng.uniform(ODD_STEP_LOGS[0], ODD_STEP_LOGS[1]))
-        length = math.copysign(length, rng.random() - 0.5)
-        for k in range(len(scales.log_scales)):
-            scales.previous[k] = scales.log_scales[k]
-            scales.log_scales[k] += length * directions[number, k]
-        if len(shears):
-            project(target.columns, collapsed, shears[number], work[FORCE])
-            whiten(collapsed, work[FORCE], work[WHITENED])
-            colour(collapsed, work[WHITENED], work[KICK])
-            for position in range(collapsed.size[0]):
-                collapsed.effects[position] += length * work[KICK, position]
+    for turn in range(len(steps) + 1):
+        if turn == 0:
+            log_odds = _draw_steps(moves, scales.log_scales, steps, rng)
+        elif rng.random() < moves.walk_share:
+            log_odds, length = 0.0, _walk_length(rng)
+            for number in range(len(steps)):
+                steps[number] = length * (number == turn - 1)
+        else:
+            continue
+        _take_steps(moves, steps, target, state, scales)
         follow_log_scales(target, state, scales, uncollapsed_columns)
         proposed = _log_density(target, state, scales)
-        if rng.random() < math.exp(proposed - current):
+        if rng.random() < math.exp(proposed - current + log_odds):
             current = proposed
-            copy_effects(collapsed, state.accepted)
+            copy_effects(state.collapsed, state.accepted)
             continue
         for k in range(len(scales.log_scales)):
             scales.log_scales[k] = scales.previous[k]
         follow_log_scales(target, state, scales, uncollapsed_columns)
-        copy_effects(state.accepted, collapsed)
-    if not len(shears):
+        copy_effects(state.accepted, state.collapsed)
+    if not len(moves.shears):
         _store_effects(state)
         refit_collapsed(target, state)
+
+
+@macro
+def _draw_steps(
+    moves: ParameterMoves, log_scales: Floats, steps: Floats, rng: np.random.Generator
+) -> float:
+    """The way to a draw from a multivariate t, and the log of Hastings's ratio."""
+    width, before, after = math.sqrt(DEGREES / (2 * rng.standard_gamma(DEGREES / 2))), 0.0, 0.0
+    for number in range(len(steps)):
+        old, new = 0.0, width * rng.standard_normal()
+        for k in range(len(log_scales)):
+            old += moves.whitening[number, k] * (log_scales[k] - moves.centre[k])
+        steps[number], before, after = new - old, before + old * old, after + new * new
+    return (DEGREES + len(steps)) / 2 * math.log((DEGREES + after) / (DEGREES + before))
+
+
+@macro
+def _walk_length(rng: np.random.Generator) -> float:
+    length = STEP_LENGTH + STEP_SPREAD * rng.standard_normal()
+    if rng.random() < ODD_STEP_SHARE:
+        length = math.exp(rng.uniform(ODD_STEP_LOGS[0], ODD_STEP_LOGS[1]))
+    return math.copysign(length, rng.random() - 0.5)
+
+
+@macro
+def _take_steps(
+    moves: ParameterMoves, steps: Floats, target: Target, state: State, scales: ScaleState
+) -> None:
+    """Move the log scales, and shift the collapsed effects by their regression on them.
+
+    Under heavy censoring, for one, a Weibull's intercept must follow its shape. The shift depends
+    on nothing that the move changes, so it is as likely forwards as backwards.
+    """
+    collapsed, work, change = state.collapsed, state.column_work, state.row_work[PREDICTOR_CHANGE]
+    for k in range(len(scales.log_scales)):
+        scales.previous[k] = scales.log_scales[k]
+        for number in range(len(steps)):
+            scales.log_scales[k] += steps[number] * moves.directions[number, k]
+    for i in range(len(change)):
+        change[i] = 0.0
+    for number in range(len(moves.shears)):
+        for i in range(len(change) if steps[number] else 0):
+            change[i] += steps[number] * moves.shears[number, i]
+    project(target.columns, collapsed, change, work[FORCE])
+    whiten(collapsed, work[FORCE], work[WHITENED])
+    colour(collapsed, work[WHITENED], work[KICK])
+    for position in range(collapsed.size[0]):
+        collapsed.effects[position] += work[KICK, position]
 
 
 @helper

@@ -18,14 +18,17 @@ ETA, SLOPE, ETA_SQUARED, ETA_SLOPE = range(4)  # the rows of `State.row_sums`
 
 
 class ParameterMoves(NamedTuple):
-    """Directions in the log scales, each as long as the posterior's sd along it.
+    """A Normal approximation to the parameters' posterior: centre + z @ directions, for standard z.
 
-    A step along one changes the rows' slopes by its row of `shears`, which the collapsed effects
-    make up for. There are no such rows if a parameter is also a slab's scale.
+    A step along a direction changes the rows' slopes by its row of `shears`, which the collapsed
+    effects make up for. There are no such rows if a parameter is also a slab's scale.
     """
 
+    centre: Floats
     directions: Floats
+    whitening: Floats  # z = whitening @ (log scales - centre)
     shears: Floats
+    walk_share: float  # the probability that a direction gets a random-walk step in an iteration
 
 
 class Extras(NamedTuple):
@@ -33,6 +36,7 @@ class Extras(NamedTuple):
 
     formula: Formula
     parameter_moves: ParameterMoves
+    steps: Floats  # room for a proposal's change in z
     exact_priors: ExactPriors
     log_scales: Floats  # the very array of `ScaleState`
     heavy_columns: Indices  # those whose slabs aren't Normal, and for each of them:
