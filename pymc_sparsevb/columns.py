@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse, vstack
 
 from pymc_sparsevb.arrays import Array, Floats, Indices
 
@@ -107,6 +107,17 @@ def insert_column(columns: Matrix, place: int, column: Floats) -> Matrix:
         return np.insert(columns, place, column, axis=0)
     number = sum(block.shape[0] for block in columns.blocks)
     return Columns((*columns.blocks, column[None]), np.insert(columns.picks, place, number))
+
+
+def sparse_columns(columns: Matrix, chosen: Indices) -> csr_array:
+    """Some of the columns, without making a sparse block dense."""
+    if not isinstance(columns, Columns):
+        return csr_array(columns[chosen])
+    picks, parts, places = columns.picks[chosen], [], []
+    for block, start in columns._placed_blocks():
+        places.append(np.flatnonzero((picks >= start) & (picks < start + block.shape[0])))
+        parts.append(csr_array(block[picks[places[-1]] - start], dtype=float))
+    return csr_array(vstack(parts, format="csr"))[np.argsort(np.concatenate(places))]
 
 
 def pick(columns: Matrix, chosen: Array | slice) -> Matrix:

@@ -124,7 +124,7 @@ def interactions(switches, rho=0.5):
     g = gamma(rho)
     products = PRODUCTS @ (slab(0.7, "pairs") * switches(g[FIRST], g[SECOND]))
     mean = pm.Normal("a", 0, 3) + X @ (g * slab()) + products
-    pm.Normal("y", mean, scale(), observed=Y - 0.3 * X[:, 0] + 0.25 * PRODUCTS[:, 1])
+    pm.Normal("y", mean, scale(), observed=Y - 0.1 * X[:, 0] + 0.35 * PRODUCTS[:, 1])
 
 
 def mixed():

@@ -213,10 +213,13 @@ def refresh_terms(formula: Formula) -> None:
 
 
 @macro
-def _read_row(formula: Formula, row: int, predictor: float) -> Triple:
+def read_formula(formula: Formula, row: int, predictor: float) -> Triple:
+    """A row's log-likelihood less its class's constant, its slope and its curvature."""
     terms, k = formula.terms, np.uintp(formula.classes[row])
     own = formula.y[row], formula.sides[row], terms[k, FIRST_TERM], terms[k, SECOND_TERM]
-    return call_back(formula.row_address, (predictor + terms[k, SHIFT], *own))
+    value, slope, curvature = call_back(formula.row_address, (predictor + terms[k, SHIFT], *own))
+    weight = formula.weights[row]
+    return weight * value, weight * slope, weight * curvature
 
 
 @helper
@@ -229,10 +232,10 @@ def sum_formula(formula: Formula, predictor: Floats, slopes: Floats) -> float:
     for k in range(len(terms)):
         total += formula.class_data[k, CLASS_SIZE] * terms[k, LOG_CONSTANT]
     for i in range(len(formula.y)):
-        value, slope, _ = _read_row(formula, i, predictor[i])
-        total += formula.weights[i] * value
+        value, slope, _ = read_formula(formula, i, predictor[i])
+        total += value
         if len(slopes):
-            slopes[i] += formula.weights[i] * slope
+            slopes[i] += slope
     return total
 
 
@@ -252,7 +255,5 @@ def _write_rows(
     formula: Formula, predictor: Floats, values: Floats, slopes: Floats, curvatures: Floats
 ) -> None:
     for i in range(len(formula.y)):
-        value, slope, curvature = _read_row(formula, i, predictor[i])
-        weight, constant = formula.weights[i], formula.terms[formula.classes[i], LOG_CONSTANT]
-        values[i] = weight * (value + constant)
-        slopes[i], curvatures[i] = weight * slope, weight * curvature
+        value, slopes[i], curvatures[i] = read_formula(formula, i, predictor[i])
+        values[i] = value + formula.weights[i] * formula.terms[formula.classes[i], LOG_CONSTANT]

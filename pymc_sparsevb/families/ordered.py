@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import expit, logit, ndtr, ndtri
 
 from pymc_sparsevb.arrays import Floats, Indices
-from pymc_sparsevb.compiled import callback
+from pymc_sparsevb.compiled import callback, inlined
 from pymc_sparsevb.families.family import Derivatives
 from pymc_sparsevb.families.formulas import CLASS_SIDE, CLASS_SIZE, FormulaFamily, Triple
 from pymc_sparsevb.families.links import IdentityLink
@@ -138,14 +138,19 @@ class OrderedProbit(Ordered):
         first, second = sign * (predictor - below), sign * (predictor - above)
         near, far = (first, second) if sign > 0 else (second, first)
         value, slope, curvature = read_spline(LOG_CDF, near)
-        if side == 0:
-            far_value, far_slope, far_curvature = read_spline(LOG_CDF, far)
-            if (log_ratio := far_value - value) < -NEAR_ONE:
-                log_rest, minus_odds, _ = read_spline(LOG_COMPLEMENT, max(log_ratio, -TABLE_RANGE))
-            else:
-                log_rest, minus_odds = math.log(-math.expm1(log_ratio)), -1 / math.expm1(-log_ratio)
-            odds, gap = -minus_odds, slope - far_slope
-            value += log_rest
-            slope += odds * gap
-            curvature += odds * (curvature - far_curvature) + odds * (1 + odds) * gap * gap
-        return value, sign * slope, min(max(curvature, 0.0), 1.0)
+        if side != 0:
+            return value, sign * slope, min(max(curvature, 0.0), 1.0)
+        far_value, far_slope, far_curvature = read_spline(LOG_CDF, far)
+        log_rest, odds = _read_complement(far_value - value)
+        gap = slope - far_slope
+        bend = curvature + odds * (curvature - far_curvature) + odds * (1 + odds) * gap * gap
+        return value + log_rest, sign * (slope + odds * gap), min(max(bend, 0.0), 1.0)
+
+
+@inlined
+def _read_complement(log_ratio: float) -> tuple[float, float]:
+    """log(1 - ratio), and ratio / (1 - ratio)."""
+    if log_ratio > -NEAR_ONE:
+        return math.log(-math.expm1(log_ratio)), 1 / math.expm1(-log_ratio)
+    value, slope, _ = read_spline(LOG_COMPLEMENT, max(log_ratio, -TABLE_RANGE))
+    return value, -slope

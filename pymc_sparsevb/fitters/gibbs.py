@@ -13,10 +13,8 @@ from pymc_sparsevb.fitters.requirements import check_for_method
 from pymc_sparsevb.fitters.run import check_regression_draws, package_regression, start_run
 from pymc_sparsevb.reading.regression.read import read_regression
 from pymc_sparsevb.runtime.arguments import Seed, whole_number
-from pymc_sparsevb.selection.linear.initial_values import prepare
+from pymc_sparsevb.selection.fit import sample_from_modes
 from pymc_sparsevb.selection.mcmc.fixed_length import sample_fixed_length
-from pymc_sparsevb.selection.modes.search import find_modes
-from pymc_sparsevb.selection.problem.posterior import Position
 
 DEFAULT_DRAWS = 1000
 
@@ -62,12 +60,14 @@ def sample_gibbs(
         regression = read_regression(run.model)
         check_for_method(regression, "gibbs")
         check_regression_draws(run, regression)
-        problem, log_scales = prepare(regression.problem.dense())
         run.report("Searching for modes", 0, None)
-        modes = find_modes(problem, Position.empty(problem, log_scales), run.rng)
-        sweeps = run.draws or DEFAULT_DRAWS
-        fit = sample_fixed_length(
-            problem, modes, run.chains, tune, sweeps, run.rng, run.workers.scatter, run.report
+        sweeps, work = run.draws or DEFAULT_DRAWS, (run.rng, run.workers.scatter, run.report)
+        fit = sample_from_modes(
+            regression.problem,
+            lambda problem, modes: sample_fixed_length(
+                problem, modes, run.chains, tune, sweeps, *work
+            ),
+            run.rng,
         )
 
         complaint = chain_complaint(regression, fit)

@@ -92,20 +92,19 @@ def fit_mfvb(
         regression = read_regression(run.model)
         check_for_method(regression, method)
         check_regression_draws(run, regression)
-        problem, log_scales = prepare(regression.problem)
-        problem = problem if can_screen(problem) and method != "paper" else problem.dense()
-        first = Position.empty(problem, log_scales)
 
         attrs: dict[str, Any] = {"method": method, "diagonal": int(diagonal)}
         if method == "calibrated":
-            optimum, fit = fit_exactly(
-                problem, first, run.chains, run.draws, run.rng, run.workers.map, run.report
+            optimum, marginals, fit = fit_exactly(
+                regression.problem, run.chains, run.draws, run.rng, run.workers.map, run.report
             )
-            marginals = widen(problem, optimum)
             effects, complaint = fit.draws, chain_complaint(regression, fit)
             run, selection = replace(run, draws=fit.length), chain_selection(regression, fit)
             attrs |= {"corrections": ", ".join(fit.moves), **chain_attrs(fit)}
         else:
+            problem, log_scales = prepare(regression.problem)
+            problem = problem if can_screen(problem) and method != "paper" else problem.dense()
+            first = Position.empty(problem, log_scales)
             if method == "paper":
                 steps = published_steps(problem, diagonal=diagonal)
                 optimum = last_step(steps, run.report, survives_interrupt=True)

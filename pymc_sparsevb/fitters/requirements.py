@@ -20,6 +20,11 @@ def check_for_method(regression: Regression, method: str) -> None:
         )
     if method in ("mean-field", "paper"):
         check_closed_form(regression, f'method="{method}"')
+        if problem.model_prior.parentage is not None:
+            raise UnsupportedModelError(
+                f'method="{method}" takes the indicators to be independent, which heredity rules '
+                "out. Use fit_mfvb's default method, sample_gibbs or fit_bas."
+            )
     if method != "paper":
         check_proper(problem, regression.labels)
         return

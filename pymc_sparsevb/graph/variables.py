@@ -48,7 +48,7 @@ def substitute(
     """Copy only what lies between the replaced variables and the outputs."""
     copies = dict(replacements)
     for node in toposort(outputs, blockers=list(replacements)):
-        if any(variable in copies for variable in node.inputs):
+        if any(copies.get(variable, variable) is not variable for variable in node.inputs):
             inputs = [copies.get(variable, variable) for variable in node.inputs]
             copy = node.clone_with_new_inputs(inputs, strict=False)
             for old, new in zip(node.outputs, copy.outputs, strict=True):

@@ -31,6 +31,8 @@ class Auxiliary:
     inverse: Variable  # its value, in terms of `ModelGraph.declared`; random if they don't fix it
     is_alias: bool = False  # whether it takes the source's name in labels
     keeps_dims: bool = True
+    # For products of indicators: the variable and the entry that each has as its own, if any.
+    replaces: tuple[tuple[str, int] | None, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,8 @@ from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.graph.draw_by_draw import evaluate_each
 from pymc_sparsevb.graph.evaluate import evaluate
 from pymc_sparsevb.graph.variables import lower_dims, random_output
-from pymc_sparsevb.reading.model_graph import read_graph
-from pymc_sparsevb.reading.regression.auxiliary import needs_auxiliaries, with_auxiliaries
-from pymc_sparsevb.reading.regression.data import replace_data
 from pymc_sparsevb.reading.regression.priors import known_arrays
-from pymc_sparsevb.reading.regression.read import read_regression
+from pymc_sparsevb.reading.regression.read import Regression, read_regression
 from pymc_sparsevb.results.groups import FORMAT_VERSION, draw_totals, layout_dataset
 
 SUMMARIES = ["sd_if_included", "pip_mcse", "mean_mcse", "sd_mcse", "ess", "r_hat", "sampling_share"]
@@ -45,33 +42,34 @@ def own_group(idata: Result, name: str) -> xr.Dataset | None:
     return group
 
 
-def get_draws(idata: Result, model: pm.Model | None = None) -> xr.Dataset | None:
-    """The posterior, with the variables of reading/regression/auxiliary.py.
-
-    They come from our own `auxiliary` group, for as long as it goes with the posterior's draws, and
-    otherwise from the model, if one is given.
-    """
+def get_draws(idata: Result) -> xr.Dataset | None:
+    """The posterior, with the `auxiliary` group for as long as that goes with its draws."""
     posterior, stored = get_group(idata, "posterior"), get_group(idata, "auxiliary")
-    if posterior is None:
-        return None
-    if stored is not None and stored.attrs.get("created_at") == posterior.attrs.get("created_at"):
+    if posterior is None or stored is None:
+        return posterior
+    if stored.attrs.get("created_at") == posterior.attrs.get("created_at"):
         with suppress(KeyError):
             stored = stored.sel(chain=posterior["chain"], draw=posterior["draw"])
-            posterior = posterior.assign(stored.data_vars)
-    return posterior if model is None else with_inverses(posterior, model, idata)
+            return posterior.assign(stored.data_vars)
+    return posterior
 
 
-def with_inverses(posterior: xr.Dataset, model: pm.Model, idata: Result) -> xr.Dataset:
-    """Compute the auxiliary variables that the posterior lacks, if it has what they need."""
-    graph = read_graph(model)
-    if not needs_auxiliaries(graph):
+def draws_for(idata: Result, selection: xr.Dataset, model: pm.Model | None) -> xr.Dataset | None:
+    """`get_draws`, with any auxiliary variables that it lacks computed from the model's own."""
+    posterior = get_draws(idata)
+    model = pm.Model.get_context(error_if_none=False) if model is None else model
+    if posterior is None or model is None or not missing_variables(selection, posterior):
         return posterior
     data = {name: x for name, x in fitted_data(idata, model).items() if x is not None}
-    constants = known_arrays(replace_data(graph, data))
-    graph = with_auxiliaries(model, graph, constants)
+    return _with_inverses(posterior, read_regression(model, data, layout_only=True), model)
+
+
+def _with_inverses(posterior: xr.Dataset, regression: Regression, model: pm.Model) -> xr.Dataset:
+    graph = regression.graph
     inverses = {k: each.inverse for k, each in graph.auxiliary.items() if k not in posterior}
-    declared = list(map(random_output, graph.declared.values()))
-    behind = set(ancestors(inverses.values(), blockers=declared))
+    behind = set(
+        ancestors(inverses.values(), blockers=list(map(random_output, graph.declared.values())))
+    )
     needed = {name: v for name, v in graph.declared.items() if random_output(v) in behind}
     if not inverses or not set(needed) <= set(posterior):
         return posterior
@@ -81,17 +79,14 @@ def with_inverses(posterior: xr.Dataset, model: pm.Model, idata: Result) -> xr.D
     for name, variable in needed.items():
         array = ordered[name].transpose(*dims, ...).to_numpy()
         draws[variable] = array.reshape(count_draws(posterior), *array.shape[len(dims) :])
-    arrays = evaluate_each(inverses, draws, constants, np.random.default_rng(0))
+    data = {v: x for v, x in known_arrays(regression.values).items() if v.owner is None}
     leading = [posterior.sizes[dim] for dim in dims]
-    return posterior.assign(
-        {
-            name: (
-                [*dims, *(f"{name}_dim_{axis}" for axis in range(array.ndim - 1))],
-                array.reshape(*leading, *array.shape[1:]),
-            )
-            for name, array in arrays.items()
-        }
-    )
+    for name, array in evaluate_each(inverses, draws, data, np.random.default_rng(0)).items():
+        own = [f"{name}_dim_{axis}" for axis in range(array.ndim - 1)]
+        posterior = posterior.assign(
+            {name: (dims + own, array.reshape(*leading, *array.shape[1:]))}
+        )
+    return posterior
 
 
 def own_selection(idata: Result) -> xr.Dataset | None:
@@ -140,8 +135,11 @@ def get_selection(
         model = pm.Model.get_context(error_if_none=False)
     if posterior is not None and model is not None:
         data = {name: x for name, x in fitted_data(idata, model).items() if x is not None}
-        layout = layout_dataset(read_regression(model, data, layout_only=True), {})
-        posterior = with_inverses(posterior, model, idata)
+        regression = read_regression(model, data, layout_only=True)
+        layout, posterior = (
+            layout_dataset(regression, {}),
+            _with_inverses(posterior, regression, model),
+        )
     elif posterior is not None and like is not None:
         layout = like.drop_vars(SUMMARIES, errors="ignore")
     else:
@@ -290,15 +288,3 @@ def missing_variables(layout: xr.Dataset, posterior: xr.Dataset) -> list[str]:
     needed = json.loads(layout.attrs["variable_sizes"]).items()
     one_draw = posterior.isel(chain=0, draw=0, missing_dims="ignore")
     return [name for name, size in needed if name not in posterior or one_draw[name].size != size]
-
-
-def draws_for(idata: Result, selection: xr.Dataset, model: pm.Model | None) -> xr.Dataset | None:
-    """`get_draws`, which turns to the model, or to that in context, only if it must."""
-    posterior = get_draws(idata)
-    if (
-        posterior is None
-        or not missing_variables(selection, posterior)
-        or own_selection(idata) is not None
-    ):
-        return posterior
-    return get_draws(idata, pm.Model.get_context(error_if_none=False) if model is None else model)

@@ -11,9 +11,11 @@ from pymc_sparsevb.compat import Result
 from pymc_sparsevb.results.access import (
     draws_for,
     effect_draws,
+    get_draws,
     get_selection,
     interval_tails,
     missing_variables,
+    own_selection,
 )
 from pymc_sparsevb.results.groups import coefficient_index
 
@@ -41,7 +43,9 @@ def effects(idata: Result, *, model: pm.Model | None = None, level: float = 0.95
         count an excluded effect as zero; ``mean_if_included`` leaves it out.
     """
     tails, selection = interval_tails(level), get_selection(idata, model)
-    posterior = draws_for(idata, selection, model)
+    posterior = (
+        get_draws(idata) if own_selection(idata) is not None else draws_for(idata, selection, model)
+    )
     table = {name: selection[name].to_numpy() for name in ("pip", "mean", "sd")}
     if posterior is None or missing_variables(selection, posterior):
         bounds = _mixture_quantiles(selection, tails)

@@ -122,13 +122,25 @@ def _complete_indicators(
         counted, ones = used & (sources != ABSENT), np.zeros((parameters.shape[1], size))
         for entry in np.unique(sources[counted]):
             ones[entry] = indicators[:, counted & (sources == entry)].sum(axis=1)
-        totals = np.bincount(sources[counted], minlength=len(ones))
+        totals = np.tile(np.bincount(sources[counted], minlength=len(ones)), (size, 1))
+        if (children := regression.children) is not None:
+            # For some values of its parents, a child has another probability than its rate.
+            own = sources[children.entries][:, None] == np.arange(len(ones))
+            elsewhere = ~children.look_up(children.has_rate, indicators)
+            totals -= 1 * elsewhere @ own
+            ones -= (elsewhere * indicators[:, children.entries] @ own).T
         values = draw_rates(parameters, ones.T, totals - ones.T, rng)
         probabilities = np.where(sources[~used] == ABSENT, probabilities, values[:, sources[~used]])
         edges = np.cumsum([len(rate.mean) for rate in regression.rates])[:-1]
         for rate, piece in zip(regression.rates, np.split(values, edges, axis=1), strict=True):
             arrays[rate.name] = piece.reshape(size, *rate.shape)
     indicators[:, ~used] = rng.random((size, (~used).sum())) < probabilities
+    if (children := regression.children) is not None:
+        # Where its parents allow a product, it is its own indicator.
+        has_own = children.replaced != ABSENT
+        is_allowed = children.look_up(children.probabilities, indicators)[:, has_own] > 0
+        own, products = children.replaced[has_own], indicators[:, children.entries[has_own]]
+        indicators[:, own] = np.where(is_allowed, products, indicators[:, own])
     return arrays
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from pymc_sparsevb.arrays import Floats, in_pieces
+from pymc_sparsevb.arrays import Flags, Floats, in_pieces
 from pymc_sparsevb.compat import Result, get_group
 from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.families.formulas import FormulaFamily
@@ -18,9 +18,11 @@ from pymc_sparsevb.families.ordered import Ordered
 from pymc_sparsevb.reading.affine import forms
 from pymc_sparsevb.reading.regression.prediction import NewRows, read_new_predictor
 from pymc_sparsevb.reading.regression.priors import ON, FreeVariable, Priors
+from pymc_sparsevb.reading.regression.read import read_regression
 from pymc_sparsevb.results.access import (
     all_coefficients,
     count_draws,
+    draws_for,
     effect_draws,
     fitted_data,
     flat_draws,
@@ -60,7 +62,8 @@ def predict(
         New values for the model's ``pm.Data``, as in ``{"X": X_new}``, with any number of rows.
         A data frame's columns are matched to the model's coords by name. By default, the model's
         own rows. Statistics of the design, such as ``X.std(0)``, keep their values from the fit.
-        The model is left unchanged.
+        An index beyond the last entry of a random effect is a new group, which gets a draw from
+        that effect's prior. The model is left unchanged.
     model
         Defaults to the model in context.
     level
@@ -94,7 +97,15 @@ def predict(
     exact = None
     if new.family.has_linear_mean and selection is not None and using == "average":
         exact = _points(idata, model, new, True, using)
-    log_scales = _log_scales(idata, new, len(slabs), plug_in or using != "average")
+    at_mean, moving = plug_in or using != "average", np.zeros(len(new.scales), bool)
+    if new.mapping is not None:
+        moving = new.mapping.loadings.any(axis=(1, 2))
+    if len(templates := new.groups.templates):
+        means = np.tile(priors.mean[ON, templates], (len(slabs), 1))
+        drawn = _new_groups(idata, model, new, len(slabs), at_mean)
+        slabs = np.hstack([slabs, means if plug_in else drawn])
+        exact = exact and (exact[0], np.hstack([exact[1], means[:1]]))
+    log_scales = _log_scales(idata, new, moving, len(slabs), at_mean)
     n_categories = (
         len(new.mapping.reference) if new.mapping and issubclass(new.family, Ordered) else 0
     )
@@ -125,15 +136,26 @@ def predict(
     )
 
 
-def _log_scales(idata: Result, new: NewRows, count: int, at_mean: bool) -> Floats:
-    """The draws of the hyperparameters that the expectation depends on, and 0 for the others."""
+def _new_groups(idata: Result, model: pm.Model, new: NewRows, count: int, at_mean: bool) -> Floats:
+    """Draws of the new groups' slabs. They are seeded, so that a prediction is always the same."""
+    data = {name: x for name, x in fitted_data(idata, model).items() if x is not None}
+    regression = read_regression(model, data, layout_only=True)
+    design, own = regression.design, np.isin(regression.design.slab, new.groups.templates)
+    moving = [
+        (design.of_entries(p.prior) + p.design)[:, own].any() for p in regression.scales.values()
+    ]
+    log_scales = _log_scales(idata, new, np.array(moving, bool), count, at_mean)
+    return new.groups.draw(regression, log_scales, np.random.default_rng(0))
+
+
+def _log_scales(idata: Result, new: NewRows, wanted: Flags, count: int, at_mean: bool) -> Floats:
+    """The draws of the wanted hyperparameters, and 0 for the others."""
     table, posterior = np.zeros((count, len(new.scales))), get_group(idata, "posterior")
-    for number, scale in enumerate(new.scales if new.mapping else ()):
-        if not new.mapping or not new.mapping.loadings[number].any():
-            continue
+    for number in np.flatnonzero(wanted).tolist():
+        scale = new.scales[number]
         if posterior is None or scale.name not in posterior or not count_draws(posterior):
             raise ValueError(
-                f"The expectation depends on {scale.name!r}, so predict needs its draws. Fit with "
+                f"The prediction depends on {scale.name!r}, so predict needs its draws. Fit with "
                 "draws above 0, and keep it in var_names."
             )
         draws = scale.log_scale(flat_draws(posterior, scale.name)[:, scale.entry])
@@ -145,7 +167,9 @@ def _points(
     idata: Result, model: pm.Model, new: NewRows, plug_in: bool, using: str
 ) -> tuple[Floats, Floats]:
     """Indicators and slabs with the wanted effects, at the hyperparameters' reference values."""
-    posterior, priors = get_draws(idata, model), new.priors
+    posterior, priors = get_draws(idata), new.priors
+    if posterior is not None and not new.auxiliary <= set(posterior) and not plug_in:
+        posterior = draws_for(idata, get_selection(idata, model), model)
     if using != "average":
         effects = single_model_effects(idata, using)
         effects = effects.mean(axis=0, keepdims=True) if plug_in else effects

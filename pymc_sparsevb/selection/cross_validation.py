@@ -8,10 +8,11 @@ from scipy.special import logsumexp
 
 from pymc_sparsevb.arrays import Array, Floats, Indices
 from pymc_sparsevb.runtime.progress import silent
-from pymc_sparsevb.selection.fit import fit_mean_field
+from pymc_sparsevb.selection.fit import fit_mean_field, sample_from_modes
 from pymc_sparsevb.selection.linear.initial_values import prepare
+from pymc_sparsevb.selection.mcmc.run import ChainFit
 from pymc_sparsevb.selection.mcmc.until_precise import LEAST_CHAINS, sample_until_precise
-from pymc_sparsevb.selection.modes.search import find_modes
+from pymc_sparsevb.selection.modes.search import PosteriorMode
 from pymc_sparsevb.selection.problem.posterior import Draws, Position
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.problem.scales import NOISE
@@ -69,16 +70,15 @@ def score_fold(
     rng: np.random.Generator,
 ) -> Score:
     """Fit the other rows. Predict by averaging over draws or, with none, at the mean effects."""
-    training, log_scales = prepare(problem.take(np.flatnonzero(~held_out)))
+    training = problem.take(np.flatnonzero(~held_out))
     test = problem.take(np.flatnonzero(held_out))
     if method == "calibrated":
         n_draws += -n_draws % LEAST_CHAINS
     mean, draws, converged = _fit(
         training,
-        log_scales,
         method,
         diagonal,
-        n_draws or PLUG_IN_DRAWS * bool(log_scales.size),
+        n_draws or PLUG_IN_DRAWS * bool(problem.scales),
         rng,
     )
     effects = draws.as_matrix(n_draws, problem.n_columns) if n_draws else mean[None]
@@ -104,21 +104,25 @@ def score_fold(
 
 def _fit(
     problem: Problem,
-    log_scales: Floats,
     method: str,
     diagonal: bool,
     n_draws: int,
     rng: np.random.Generator,
 ) -> tuple[Floats, Draws, bool]:
-    first = Position.empty(problem, log_scales)
     if method == "calibrated":
         # A chain forgets its start, so the search for modes will do, without a variational fit.
-        modes, each = find_modes(problem, first, rng), -(-n_draws // LEAST_CHAINS)
-        fit = sample_until_precise(
-            problem, modes, LEAST_CHAINS, each, rng, map, silent, coarseness=COARSENESS
-        )
+        each = -(-n_draws // LEAST_CHAINS)
+
+        def sample(searched: Problem, modes: list[PosteriorMode]) -> ChainFit:
+            return sample_until_precise(
+                searched, modes, LEAST_CHAINS, each, rng, map, silent, coarseness=COARSENESS
+            )
+
+        fit = sample_from_modes(problem, sample, rng)
         mean = fit.marginals.inclusion * fit.marginals.mean_if_included
         return mean, fit.draws, not fit.complaint
+    problem, log_scales = prepare(problem)
+    first = Position.empty(problem, log_scales)
     if method == "paper":
         sweeps = published_sweeps(problem, diagonal=diagonal, negligible=NEGLIGIBLE)
         ((q, converged),) = deque(sweeps, maxlen=1)

@@ -1,7 +1,7 @@
 """The steps of `fit_mfvb` in order: the variational optimum, the search for modes, the chains."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,16 +9,20 @@ import numpy as np
 from pymc_sparsevb.runtime.interrupts import keeping_finished_work
 from pymc_sparsevb.runtime.progress import Report
 from pymc_sparsevb.runtime.workers import Mapper
+from pymc_sparsevb.selection.linear.initial_values import prepare
+from pymc_sparsevb.selection.linear.working_model import split_random_effects
 from pymc_sparsevb.selection.mcmc.run import ChainFit
 from pymc_sparsevb.selection.mcmc.until_precise import sample_until_precise
+from pymc_sparsevb.selection.mixed import find_working_model, widen_fit, widen_marginals
 from pymc_sparsevb.selection.modes.search import PosteriorMode, find_modes
-from pymc_sparsevb.selection.problem.posterior import Position
+from pymc_sparsevb.selection.problem.posterior import Marginals, Position
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.screening import (
     can_screen,
     sample_screened,
     screened_modes,
     screened_steps,
+    widen,
 )
 from pymc_sparsevb.selection.variational.optimise import mean_field_steps
 from pymc_sparsevb.selection.variational.state import Optimum
@@ -46,22 +50,46 @@ def fit_mean_field(
 
 def fit_exactly(
     problem: Problem,
-    first: Position,
     chains: int,
     draws: int,
     rng: np.random.Generator,
     mapper: Mapper,
     report: Report,
-) -> tuple[Optimum, ChainFit]:
-    """The variational optimum, and the chains that start from the modes that it leads to."""
+) -> tuple[Optimum, Marginals, ChainFit]:
+    """The variational optimum with its marginals, and the chains from the modes it leads to."""
+    whole, split = problem, split_random_effects(problem)
+    if split is None:
+        problem, log_scales = prepare(problem)
+        problem = problem if can_screen(problem) else problem.dense()
+        first = Position.empty(problem, log_scales)
+    else:
+        problem, first, estimate = find_working_model(split)
     optimum = last_step(
         _variational_steps(problem, first, report), report, survives_interrupt=False
     )
     optimum, modes = _search_modes(problem, optimum, rng, report)
-    options = chains, draws, rng, mapper, report
-    if optimum.shortlist is None:
-        return optimum, sample_until_precise(problem.dense(), modes, *options)
-    return optimum, sample_screened(problem, optimum.shortlist, modes, *options)
+    options, marginals = (chains, draws, rng, mapper, report), widen(problem, optimum)
+    if optimum.shortlist is not None:
+        return optimum, marginals, sample_screened(problem, optimum.shortlist, modes, *options)
+    fit = sample_until_precise(problem.dense(), modes, *options)
+    if split is None:
+        return optimum, marginals, fit
+    means = whole.slab_mean[split.places] + estimate.random
+    marginals = widen_marginals(split, marginals, means, np.full(len(means), np.nan))
+    return optimum, marginals, widen_fit(whole, split, fit)
+
+
+def sample_from_modes(
+    problem: Problem,
+    sample: Callable[[Problem, list[PosteriorMode]], ChainFit],
+    rng: np.random.Generator,
+) -> ChainFit:
+    """Search for the modes without a variational fit, and run these chains from them."""
+    if (split := split_random_effects(problem)) is None:
+        problem, log_scales = prepare(problem.dense())
+        return sample(problem, find_modes(problem, Position.empty(problem, log_scales), rng))
+    working, start, _ = find_working_model(split)
+    return widen_fit(problem, split, sample(working, find_modes(working, start, rng)))
 
 
 def last_step(steps: Iterator[Optimum], report: Report, *, survives_interrupt: bool) -> Optimum:

@@ -55,7 +55,8 @@ MOST_SCAN_ENTRIES = 30_000_000  # included columns times all columns; more would
 
 
 def can_screen(problem: Problem) -> bool:
-    return isinstance(problem.columns, Columns) and not problem.groups.wide
+    is_plain = not problem.groups.wide and problem.model_prior.parentage is None
+    return isinstance(problem.columns, Columns) and is_plain
 
 
 def screened_steps(problem: Problem, first: Position, report: Report) -> Iterator[Optimum]:

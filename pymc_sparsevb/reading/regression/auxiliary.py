@@ -66,7 +66,7 @@ def with_auxiliaries(model: pm.Model, graph: ModelGraph, constants: Values) -> M
                 f"{source!r} has the transform {transform}, which can constrain its values and so "
                 "change its prior. Remove transform=, or use pm.sample."
             )
-        centres = _centres(graph, name, constants)
+        centres = typical_values(graph, constants, last=name)
         value, parts = rule(source, draw, np.shape(centres[draw]), centres)
         inverses = substitute([part.inverse for part in parts], originals)
         originals |= {part.draw: each for part, each in zip(parts, inverses, strict=True)}
@@ -76,10 +76,6 @@ def with_auxiliaries(model: pm.Model, graph: ModelGraph, constants: Values) -> M
             old, new = random_output(before.free[other]), random_output(graph.free[other])
             originals[new] = originals.get(old, old)
     return graph
-
-
-def needs_auxiliaries(graph: ModelGraph) -> bool:
-    return _next_rewrite(graph) is not None
 
 
 def _next_rewrite(graph: ModelGraph) -> tuple[str, Rule] | None:
@@ -101,8 +97,8 @@ def _next_rewrite(graph: ModelGraph) -> tuple[str, Rule] | None:
     return None
 
 
-def _centres(graph: ModelGraph, last: str, constants: Values) -> Values:
-    """A typical value of each free variable up to this one, from which shapes can be had."""
+def typical_values(graph: ModelGraph, constants: Values, last: str | None = None) -> Values:
+    """A value of each free variable, up to the `last`, from which shapes can be had."""
     centres = dict(constants)
     for name, variable in graph.free.items():
         draw = random_output(variable)

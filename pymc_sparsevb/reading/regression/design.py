@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
 from pymc_sparsevb.columns import Matrix, pick, stack
@@ -195,8 +196,7 @@ def _tabulate(terms: Terms, n_rows: int) -> _Table:
     # Rows name different variables, as in beta[group]: give each variable a column.
     indicator, slab, alive, scale, _ = np.broadcast_arrays(*terms.arrays[:3], scale, values)
     first, which = _distinct(indicator[alive], slab[alive])
-    columns = np.zeros((len(first), n_rows))
-    np.add.at(columns, (which, np.nonzero(alive)[0]), values[alive])
+    columns = csr_array((values[alive], (which, np.nonzero(alive)[0])), (len(first), n_rows), float)
     return _Table(indicator[alive][first], slab[alive][first], scale[alive][first], columns)
 
 

@@ -139,16 +139,17 @@ def with_cutpoint_shift(
         **{name: np.delete(getattr(family.mapping, name), anchor, axis=0) for name in fields}
     )
     prior, shared = problem.model_prior, problem.model_prior.shared
+    wider = ModelPrior.of(
+        np.insert(prior.inclusion, column, 1.0),
+        np.insert(prior.groups.indicators, column, ABSENT),
+        prior.groups.spiked,
+        shared and replace(shared, columns=np.insert(shared.columns, column, False)),
+    )
     return replace(
         problem,
         columns=insert_column(problem.columns, column, np.ones(problem.n_rows)),
         likelihood=replace(family, mapping=mapping),
-        model_prior=ModelPrior.of(
-            np.insert(prior.inclusion, column, 1.0),
-            np.insert(prior.groups.indicators, column, ABSENT),
-            prior.groups.spiked,
-            shared and replace(shared, columns=np.insert(shared.columns, column, False)),
-        ),
+        model_prior=replace(wider, parentage=prior.parentage),
         slab_mean=np.insert(problem.slab_mean, column, 0.0),
         slab_variance=np.insert(problem.slab_variance, column, variance),
         scales=tuple(replace(s, slab_powers=np.insert(s.slab_powers, column, 0.0)) for s in scales),

@@ -31,6 +31,11 @@ def put_slabs_first(problem: Problem) -> tuple[Problem, Flags]:
         return problem, swapped
 
     shared = problem.model_prior.shared
+    if problem.model_prior.has_relatives[swapped].any():
+        raise UnsupportedModelError(
+            "Under heredity a 1 must pick the wider Normal. Write the mixture as "
+            "pt.switch(gamma, slab_sd, spike_sd)."
+        )
     if shared is not None and swapped[shared.columns].any():
         if not swapped[shared.columns].all():
             raise UnsupportedModelError(

@@ -28,7 +28,7 @@ from pymc_sparsevb.graph.evaluate import Values, is_product, propagate
 from pymc_sparsevb.reading.affine import forms
 from pymc_sparsevb.reading.affine.forms import Form
 from pymc_sparsevb.reading.affine.interpret import Curve, Known, interpret, interpret_node, known
-from pymc_sparsevb.reading.regression.priors import Priors
+from pymc_sparsevb.reading.regression.new_groups import NewGroups
 
 SAMPLED_ROWS = 64
 MOST_AXES = 8  # and so the most entries of a shape
@@ -63,17 +63,18 @@ class _Versions:
 
 
 def interpret_new_rows(
-    mean: Variable, fitted: Values, new: Mapping[Variable, Replacement], priors: Priors
+    mean: Variable, fitted: Values, new: Mapping[Variable, Replacement], groups: NewGroups
 ) -> NewMean:
     """Interpret the mean at new data, keeping each statistic of the design as it was fitted.
 
     `fitted` has the free variables' forms, and any data that differ from the model's.
+    `groups` gains an entry for each new group.
     """
     (whole,) = interpret([mean], fitted)
     if not new or not isinstance(whole, Form | Curve):
         return NewMean(whole, frozenset(), True)
-    result, summarised = _run_in_step(mean, fitted, new)
-    rng = np.random.default_rng(0)
+    result, summarised = _run_in_step(mean, fitted, new, groups)
+    rng, priors = np.random.default_rng(0), groups.priors
     points = np.ones((1, len(priors.probability))), rng.normal(size=(1, len(priors.switch)))
     if result.sample is not None:
         pairs = _paired_numbers(result.sample, whole, points)
@@ -87,13 +88,13 @@ def interpret_new_rows(
         for variable, each in new.items()
         if fitted[variable].shape[each.row_axis :][:1] == (count,)
     }
-    pairs = _paired_numbers(_run_in_step(mean, fitted, changed)[0].new, whole, points)
+    pairs = _paired_numbers(_run_in_step(mean, fitted, changed, groups)[0].new, whole, points)
     kept = (_all_occur(a[stays], b[stays]) for a, b in pairs if a.shape[:1] == (count,))
     return NewMean(result.new, summarised, all(kept))
 
 
 def _run_in_step(
-    mean: Variable, fitted: Values, new: Mapping[Variable, Replacement]
+    mean: Variable, fitted: Values, new: Mapping[Variable, Replacement], groups: NewGroups
 ) -> tuple[_Versions, frozenset[str]]:
     changed = set(new)
     summarised: set[str] = set()
@@ -134,7 +135,7 @@ def _run_in_step(
         )
         if lost_the_sample and sources and not is_count:
             pairs = [(old, None) for old in olds]
-        news = interpret_node(node, [each.new for each in inputs])
+        news = interpret_node(node, groups.extend(node, [each.new for each in inputs]))
         return [
             _Versions(*pair, value, sources, is_count) if is_new else _frozen(pair[0])
             for pair, value, is_new in zip(pairs, news, varies, strict=True)

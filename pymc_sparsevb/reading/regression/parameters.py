@@ -91,10 +91,11 @@ def find_parameters(responses: Sequence[Response], scales: Sequence[ScaleVariabl
     return [draw in found for draw in draws]
 
 
-def measure_parameters(source: ParameterGraph) -> ParameterMap:
+def measure_parameters(source: ParameterGraph, shift_powers: Floats | None = None) -> ParameterMap:
     """The map, with a class for each pair of `ParameterGraph.arrange`.
 
     Every slab must be zero in `source.given`, so that the predictor shows nothing but a shift.
+    With `shift_powers` from other rows, the predictor isn't run.
     """
     scales, zeros = source.scales, np.zeros(len(source.scales))
     reference = source.coordinates(zeros)
@@ -106,6 +107,7 @@ def measure_parameters(source: ParameterGraph) -> ParameterMap:
         )
     loadings, curves = np.zeros((len(scales), *reference.shape)), np.zeros((len(scales), CELLS + 1))
     in_linked = set(ancestors(each.roles.linked for each in source.responses))
+    in_linked = set() if shift_powers is not None else in_linked
     changes, shifts = [np.empty((0, N_COORDINATES))], [np.empty(0)]
     for number in np.flatnonzero(find_parameters(source.responses, scales)).tolist():
         points = np.outer(PROBES, np.eye(len(scales))[number])
@@ -132,7 +134,7 @@ def measure_parameters(source: ParameterGraph) -> ParameterMap:
         np.clip(
             np.nan_to_num(curves, nan=LARGEST_COORDINATE), -LARGEST_COORDINATE, LARGEST_COORDINATE
         ),
-        powers.round(DECIMALS // 2),
+        powers.round(DECIMALS // 2) if shift_powers is None else shift_powers,
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -21,15 +22,15 @@ from pymc_sparsevb.graph.variables import random_output
 from pymc_sparsevb.reading.affine import forms
 from pymc_sparsevb.reading.affine.forms import Form
 from pymc_sparsevb.reading.affine.interpret import join, known
-from pymc_sparsevb.reading.model_graph import ModelGraph, read_graph
-from pymc_sparsevb.reading.regression.auxiliary import with_auxiliaries
-from pymc_sparsevb.reading.regression.data import find_data, known_data, replace_data
+from pymc_sparsevb.reading.model_graph import ModelGraph
+from pymc_sparsevb.reading.regression.data import find_data, known_data
 from pymc_sparsevb.reading.regression.hyperparameters import find_hyperparameters
 from pymc_sparsevb.reading.regression.link import read_predictor
+from pymc_sparsevb.reading.regression.new_groups import NewGroups
 from pymc_sparsevb.reading.regression.new_rows import NewMean, Replacement, interpret_new_rows
 from pymc_sparsevb.reading.regression.parameters import ParameterGraph, measure_parameters
 from pymc_sparsevb.reading.regression.priors import Priors, known_arrays, read_priors
-from pymc_sparsevb.reading.regression.read import at_references, at_zero
+from pymc_sparsevb.reading.regression.read import at_references, at_zero, read_rewritten
 from pymc_sparsevb.reading.regression.response import Response, read_responses
 from pymc_sparsevb.reading.regression.scale_tables import ScaleVariable
 
@@ -44,6 +45,8 @@ class NewRows:
     index: pd.Index | None  # the rows' labels, if they have any
     sizes: dict[str, int]  # the rows of each observed variable
     scales: list[ScaleVariable]
+    auxiliary: set[str]  # the free variables that aren't the model's own
+    groups: NewGroups
     mapping: ParameterMap | None  # where the expectation depends on the family's parameters
 
 
@@ -56,9 +59,17 @@ def read_new_predictor(
     or None if it is lost. The response's own data and shape play no part, so the new rows may be
     any number.
     """
-    graph = read_graph(model)
-    current = replace_data(graph, {name: x for name, x in fitted.items() if x is not None})
-    graph = with_auxiliaries(model, graph, known_arrays(current))
+    then = {name: x for name, x in fitted.items() if x is not None}
+    return read_rewritten(model, then, partial(_read_new_rows, model, data, fitted))
+
+
+def _read_new_rows(
+    model: pm.Model,
+    data: Mapping[str, Any],
+    fitted: Mapping[str, Array | None],
+    graph: ModelGraph,
+    current: Values,
+) -> NewRows:
     responses = [
         _without_mask(each) if graph.has_missing(each.observed) else each
         for each in read_responses(graph, prefer_formulas=True)
@@ -80,7 +91,7 @@ def read_new_predictor(
             'the design isn\'t pm.Data yet, write pm.Data("X", X) where the model uses X.'
         )
 
-    replacements, index = {}, None
+    replacements, index, groups = {}, None, NewGroups(priors)
     for variable in dict.fromkeys([*new, *(find_data(graph, name) for name in fitted)]):
         if variable not in used:
             continue
@@ -104,7 +115,7 @@ def read_new_predictor(
             present = known_data(variable, value.T if flipped else value)
         replacements[variable] = Replacement(present, row_axis=int(flipped))
     try:
-        found = [_new_mean(mean, current, replacements, priors) for mean in means]
+        found = [_new_mean(mean, current, replacements, groups) for mean in means]
     except (ValueError, IndexError) as error:
         unchanged = sorted({variable.name for variable in used - set(new)} & graph.data_names)
         hint = f"Give new values for {quoted(unchanged)} too, if they differ by row. "
@@ -117,14 +128,20 @@ def read_new_predictor(
     for response, mean in zip(responses, found, strict=True):
         behind = set(ancestors([response.roles.linked])).intersection(replacements)
         _check_statistics(mean, [v.name for v in behind if v in new or v.name not in lost], lost)
-        predictor, family = read_predictor(mean.value, response, graph, priors)
+        predictor, family = read_predictor(mean.value, response, graph, groups.with_entries())
         predictors.append(predictor)
     shapes, mapping = [each.shape for each in predictors], None
     if needs_parameters:
-        given |= {v: each.value.array for v, each in replacements.items()} | at_zero(
-            priors, current
+        # The graph itself can't look up a new group, so the shift is measured on the fitted rows.
+        given |= at_zero(priors, current)
+        old = [current[each].shape for each in means]
+        powers = measure_parameters(
+            ParameterGraph(responses, family, scales, given, old)
+        ).shift_powers
+        given |= {variable: each.value.array for variable, each in replacements.items()}
+        mapping = measure_parameters(
+            ParameterGraph(responses, family, scales, given, shapes), powers
         )
-        mapping = measure_parameters(ParameterGraph(responses, family, scales, given, shapes))
     if len(predictors) > 1:
         predictor = join(
             0, [forms.gather(each, np.arange(prod(each.shape))) for each in predictors]
@@ -132,14 +149,16 @@ def read_new_predictor(
     counts = {
         each.observed.whole_name: prod(shape) for each, shape in zip(responses, shapes, strict=True)
     }
-    return NewRows(predictor, family, priors, index, counts, scales, mapping)
+    return NewRows(
+        predictor, family, priors, index, counts, scales, set(graph.auxiliary), groups, mapping
+    )
 
 
 def _new_mean(
-    mean: Variable, current: Values, new: Mapping[Variable, Replacement], priors: Priors
+    mean: Variable, current: Values, new: Mapping[Variable, Replacement], groups: NewGroups
 ) -> NewMean:
     behind = set(ancestors([mean]))
-    return interpret_new_rows(mean, current, {v: x for v, x in new.items() if v in behind}, priors)
+    return interpret_new_rows(mean, current, {v: x for v, x in new.items() if v in behind}, groups)
 
 
 def _without_mask(response: Response) -> Response:

@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 
 from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
@@ -17,7 +18,7 @@ from pymc_sparsevb.graph.variables import distribution_name, random_output
 from pymc_sparsevb.modeling.g_prior import CLASS_NAME
 from pymc_sparsevb.reading.affine import forms
 from pymc_sparsevb.reading.affine.forms import ABSENT, Form, NotAffineError
-from pymc_sparsevb.reading.affine.interpret import Known, interpret
+from pymc_sparsevb.reading.affine.interpret import Known, interpret, known
 from pymc_sparsevb.reading.model_graph import ModelGraph
 from pymc_sparsevb.selection.problem.tails import LAPLACE, stand_in_sds
 
@@ -72,22 +73,27 @@ class Priors:
     zellner: DeclaredGPrior | None
     tails: Floats
     shaped: list[FreeVariable]
+    # Those whose probability depends on other indicators. It is listed here with all of those at 1.
+    conditional: list[FreeVariable]
 
 
 def read_priors(model: pm.Model, graph: ModelGraph, values: Values) -> Priors:
     """Number the entries of the free variables that `values` lacks, and put their forms in it."""
     variables: dict[str, list[FreeVariable]] = {"indicator": [], "slab": []}
     tables = {"indicator": [np.empty((1, 0))], "slab": [np.empty((TAIL + 1, 0))]}
-    zellner, shaped = None, []
+    zellner, shaped, conditional = None, [], []
     for name, variable in graph.free.items():
         if (draw := random_output(variable)) in values:
             continue
-        structure, is_shaped = None, has_other_prior(draw)
+        structure, is_shaped, parents = None, has_other_prior(draw), {}
         if is_shaped:
             (centre,) = evaluate([support_point(draw)], known_arrays(values))
             kind, parameters = "slab", np.multiply.outer(FLAT, np.ones(np.shape(centre)))
         elif distribution_name(draw.owner) == CLASS_NAME and zellner is None:
             kind, (parameters, structure) = "slab", _read_zellner(name, draw, graph, values)
+        elif parents := _parents_at_one(draw, variables["indicator"], values):
+            given = {v: x for v, x in values.items() if isinstance(x, Known) and v not in parents}
+            kind, parameters = _read_parameters(name, draw, graph, given | parents)
         else:
             kind, parameters = _read_parameters(name, draw, graph, values)
         transform = None if name in graph.auxiliary else model.rvs_to_transforms.get(model[name])
@@ -104,6 +110,8 @@ def read_priors(model: pm.Model, graph: ModelGraph, values: Values) -> Priors:
         values[draw] = forms.monomial(shape, **{kind: numbers})
         variables[kind].append(FreeVariable(name, order.shape, start, draw))
         tables[kind].append(parameters.reshape(len(parameters), -1)[:, order.ravel()])
+        if parents:
+            conditional.append(variables[kind][-1])
         if is_shaped:
             shaped.append(variables[kind][-1])
         if structure is not None:
@@ -120,7 +128,21 @@ def read_priors(model: pm.Model, graph: ModelGraph, values: Values) -> Priors:
         zellner,
         slabs[TAIL],
         shaped,
+        conditional,
     )
+
+
+def _parents_at_one(draw: Variable, indicators: list[FreeVariable], values: Values) -> Values:
+    """The indicators on which a discrete variable depends, with every entry at 1."""
+    behind = set() if draw.dtype.startswith("float") else set(ancestors(draw.owner.inputs))
+    draws = [each.draw for each in indicators if each.draw in behind]
+    return {each: known(np.ones(values[each].shape, each.dtype)) for each in draws}
+
+
+def probability_of(indicator: Variable) -> Variable:
+    """The graph of the probability that it is 1."""
+    last = indicator.owner.op.dist_params(indicator.owner)[-1]
+    return last[..., 1] if isinstance(indicator.owner.op, pm.Categorical) else last
 
 
 def is_slab(draw: Variable) -> bool:

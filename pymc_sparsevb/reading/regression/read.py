@@ -1,8 +1,9 @@
 """Read a spike-and-slab regression from a PyMC model, hyperparameters and all."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import pymc as pm
@@ -33,6 +34,7 @@ from pymc_sparsevb.reading.regression.exact_priors import (
     with_cutpoint_shift,
     with_shaped_priors,
 )
+from pymc_sparsevb.reading.regression.heredity import Children, read_children, with_parentage
 from pymc_sparsevb.reading.regression.hyperparameters import (
     RateVariable,
     find_hyperparameters,
@@ -53,12 +55,15 @@ from pymc_sparsevb.reading.regression.powers import (
     read_powers,
 )
 from pymc_sparsevb.reading.regression.priors import OFF, ON, Priors, known_arrays, read_priors
+from pymc_sparsevb.reading.regression.products import with_products
 from pymc_sparsevb.reading.regression.response import Response, read_responses, read_sides
 from pymc_sparsevb.reading.regression.scale_tables import ScaleVariable, scale_values
 from pymc_sparsevb.selection.problem.beta_binomial import BetaBinomial
 from pymc_sparsevb.selection.problem.model_prior import ModelPrior
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.problem.scales import Scale
+
+Reading = TypeVar("Reading")
 
 WITHOUT_INDICATORS = (
     "The model has no indicators to sample, so pm.sample suits it. To select variables here, write "
@@ -85,6 +90,7 @@ class Regression:
     sources: Indices  # each indicator's entry among those of `rates`, or ABSENT
     inverted: Flags  # the coefficients whose slab is the one that an indicator of 0 picks
     cutpoint_shift: CutpointShift | None  # if the problem has a hidden column for that
+    children: Children | None  # under heredity
 
 
 def read_regression(
@@ -96,7 +102,7 @@ def read_regression(
     the response is all zeros, so that the design may have any rows.
     """
     try:
-        return _read(model, data, layout_only)
+        return read_rewritten(model, data or {}, partial(_read, model, layout_only))
     except UnsupportedModelError as error:
         if _may_suit_fit_im(model):
             error.args = (f"{error} With no indicators, this may be a model for fit_im.",)
@@ -119,10 +125,23 @@ def _may_suit_fit_im(model: pm.Model) -> bool:
     return True
 
 
-def _read(model: pm.Model, data: Mapping[str, Any] | None, layout_only: bool) -> Regression:
+def read_rewritten(
+    model: pm.Model, data: Mapping[str, Any], read: Callable[[ModelGraph, Values], Reading]
+) -> Reading:
+    """Apply `read` to the graph in terms of plain indicators and slabs, and to its new data."""
     graph = read_graph(model)
-    given = replace_data(graph, data or {})
+    given = replace_data(graph, data)
     graph = with_auxiliaries(model, graph, known_arrays(given))
+    try:
+        return read(graph, dict(given))
+    except UnsupportedModelError:
+        # Looking for products of indicators takes longer than reading a model that has none.
+        if (rewritten := with_products(graph, known_arrays(given))) is None:
+            raise
+    return read(rewritten, dict(given))
+
+
+def _read(model: pm.Model, layout_only: bool, graph: ModelGraph, given: Values) -> Regression:
     try:
         return _read_as(model, graph, read_responses(graph), given, layout_only)
     except IrregularNoiseError:
@@ -172,6 +191,8 @@ def _read_as(
         made.append(_make_scale(scale, powers[scale], base.design, is_parameter))
     sources = _read_sources(model, graph, given, rates, base)
     prior = replace(problem.model_prior, shared=_shared_probability(rates, sources, problem))
+    if children := read_children(base, graph, known_arrays(given), rates, sources):
+        prior = with_parentage(prior, children, base)
     problem = replace(problem, scales=tuple(made), model_prior=prior)
     if not layout_only:
         family = _read_family(base, problem, graph, responses, scales, given)
@@ -192,6 +213,7 @@ def _read_as(
         sources=sources,
         inverted=swapped[: len(labels)],
         cutpoint_shift=shift,
+        children=children,
     )
 
 

@@ -52,6 +52,7 @@ def best_models(
     median = average.sums[None, INCLUSION, space.starts[:-1]] >= 0.5 * average.sums[TOTAL_WEIGHT]
     scores = scoring.score(space, np.vstack([smallest, median, average.best]))
     (baseline, of_median), evidences = np.split(scores.log_evidence, [2])
+    of_median += log_priors(space.prior, median)[0]  # heredity may forbid it
     if average.log_corrections is not None:
         baseline += correct_one(space, smallest[0], 0, rng).log_mass
         evidences += average.log_corrections[: len(evidences)]

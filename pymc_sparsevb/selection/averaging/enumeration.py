@@ -12,7 +12,7 @@ from pymc_sparsevb.runtime.progress import Report
 from pymc_sparsevb.runtime.workers import Mapper
 from pymc_sparsevb.selection.averaging import scoring
 from pymc_sparsevb.selection.averaging.depth_first import new_stack, sweep_block
-from pymc_sparsevb.selection.averaging.group_prior import count_models
+from pymc_sparsevb.selection.averaging.group_prior import count_models, log_priors
 from pymc_sparsevb.selection.averaging.scoring import Average
 from pymc_sparsevb.selection.averaging.space import ModelSpace
 from pymc_sparsevb.selection.averaging.sums import TOTAL_WEIGHT, empty_sums
@@ -37,6 +37,8 @@ class Block:
 def can_sweep(space: ModelSpace) -> bool:
     """Whether the depth-first sweep applies, and beats listing the models that are small enough."""
     n_groups, is_linear = space.n_groups, not len(space.rows.counts)
+    if space.prior.dependence.heredity is not None:
+        return False
     if not is_linear or space.reference.columns.size or len(space.costs) > MOST_SWEPT_COLUMNS:
         return False
     return (
@@ -82,6 +84,7 @@ def enumerate_models(
         kept = scoring.top(logs)
         best, best_logs = np.vstack([best, block.models(rivals)])[kept], logs[kept]
     scoring.require_some(level)
+    total = total if space.prior.dependence.heredity is None else count
     log_mass = level + math.log(sums[TOTAL_WEIGHT])
     return Average(
         sums / sums[TOTAL_WEIGHT], best, np.exp(best_logs - log_mass), sampled, total, log_mass, 1.0
@@ -106,7 +109,8 @@ def _listed(space: ModelSpace, mapper: Mapper) -> Iterator[Block]:
             while chosen := list(islice(subsets, LISTED_AT_ONCE)):
                 models = np.zeros((len(chosen), n_groups), bool)
                 np.put_along_axis(models, np.array(chosen, np.intp), True, axis=1)
-                yield models
+                if (is_allowed := log_priors(space.prior, models) > -np.inf).any():
+                    yield models[is_allowed]
 
     def work(models: Flags) -> Block:
         logs = scoring.log_weights(space, models)

@@ -8,6 +8,7 @@ from scipy.special import betaln, logsumexp
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.selection.problem.dependence import Dependence
+from pymc_sparsevb.selection.problem.heredity import Heredity
 from pymc_sparsevb.selection.problem.model_prior import ModelPrior
 
 
@@ -20,6 +21,8 @@ class GroupPrior(NamedTuple):
 
     @classmethod
     def of(cls, prior: ModelPrior, first_columns: Indices, max_size: int) -> "GroupPrior":
+        if prior.heredity is not None:
+            return cls._with_heredity(prior, prior.heredity, first_columns, max_size)
         if prior.shared is None:
             dependence = Dependence(np.zeros(len(first_columns), bool), np.zeros(1))
         else:
@@ -27,11 +30,30 @@ class GroupPrior(NamedTuple):
         log_odds = np.where(dependence.is_counted, 0.0, prior.log_odds[first_columns])
         return cls(log_odds, dependence, max_size)
 
+    @classmethod
+    def _with_heredity(
+        cls, prior: ModelPrior, heredity: Heredity, first_columns: Indices, max_size: int
+    ) -> "GroupPrior":
+        places, log_odds = np.zeros(len(prior.inclusion), np.intp), prior.log_odds[first_columns]
+        places[first_columns] = np.arange(len(first_columns))
+        heredity = heredity._replace(
+            children=places[heredity.children],
+            parents=places[heredity.parents],
+            flags=places[heredity.children],
+            starts=np.arange(len(heredity.children) + 1),
+            sharers=places[heredity.sharers],
+            counted_log_odds=log_odds,
+        )
+        return cls(
+            log_odds, Dependence(np.zeros(len(log_odds), bool), np.zeros(1), heredity), max_size
+        )
+
 
 def log_priors(prior: GroupPrior, models: Flags) -> Floats:
     """Each model's log prior, up to a constant and without regard to the limit on the size."""
     counts = (models & prior.dependence.is_counted).sum(axis=1)
-    return models @ prior.log_odds + prior.dependence.log_prior[counts]
+    logs, heredity = models @ prior.log_odds, prior.dependence.heredity
+    return logs + (heredity.log_priors(models) if heredity else prior.dependence.log_prior[counts])
 
 
 def count_models(prior: GroupPrior, limit: float) -> float:
@@ -49,7 +71,9 @@ def inclusion_within_limit(prior: GroupPrior) -> Floats:
     The total weight of the models of size k is the coefficient of t^k in the product of
     (1 + odds * t) over the groups. Leaving one group out takes the products before it and after it.
     """
-    is_shared, by_count = prior.dependence
+    is_shared, by_count, heredity = prior.dependence
+    if heredity is not None:  # that has no such product
+        return np.full(len(prior.log_odds), np.nan)
     own, n_shared = np.flatnonzero(~is_shared), int(is_shared.sum())
     sizes, of_shared = np.arange(prior.max_size + 1), np.full(prior.max_size + 1, -np.inf)
     counts = sizes[: n_shared + 1]

@@ -29,6 +29,7 @@ from pymc_sparsevb.selection.averaging.mc3_kernel import (
 from pymc_sparsevb.selection.averaging.scoring import Average
 from pymc_sparsevb.selection.averaging.space import ModelSpace
 from pymc_sparsevb.selection.averaging.sums import INCLUSION, TOTAL_WEIGHT, empty_sums
+from pymc_sparsevb.selection.problem.heredity import family_flips
 
 LEAST_CHAINS = 4  # fewer might all stay in one mode
 WARM_UP_ROUNDS = 4  # each of half the length
@@ -131,9 +132,13 @@ def _step(
 def _first_proposals(space: ModelSpace, modes: Flags, rng: np.random.Generator) -> Proposals:
     keys, (first, second) = rng.integers(1, 2**63, space.n_groups), np.triu_indices(len(modes), 1)
     partners = _partners(space.design.columns[space.starts[:-1]])
-    return Proposals(
-        np.arange(space.n_groups), partners, modes[first] ^ modes[second], keys, keys[:0]
-    )
+    heredity = space.prior.dependence.heredity
+    sets = family_flips(heredity)[0] if heredity else []
+    families = np.full((len(sets), max(map(len, sets), default=0)), -1)
+    for row, groups in zip(families, sets, strict=True):
+        row[: len(groups)] = groups
+    jumps = modes[first] ^ modes[second]
+    return Proposals(np.arange(space.n_groups), partners, jumps, families, keys, keys[:0])
 
 
 def _warm_up(

@@ -18,9 +18,11 @@ from pymc_sparsevb.selection.averaging.refit import (
 )
 from pymc_sparsevb.selection.averaging.space import ModelSpace
 from pymc_sparsevb.selection.problem.dependence import count_included, coupling_log_odds
+from pymc_sparsevb.selection.problem.heredity import toggle, with_followers
 
 PAIR_SHARE = 0.2  # of the steps flip a group together with a partner
 JUMP_SHARE = 0.02  # of the steps jump between modes, where there are several
+FAMILY_SHARE = 0.3  # of the steps flip a child with some of its parents, under heredity
 REFIT_EVERY = 200  # accepted steps; it keeps rounding from building up in the updates
 MEMORY = 2**17  # models whose evidence a chain remembers
 
@@ -31,6 +33,7 @@ class Proposals(NamedTuple):
     groups: Indices  # to pick from evenly; doubtful ones are repeated
     partners: Indices  # of each group: those most like it or linked to it, which may flip with it
     mode_jumps: Flags  # for each pair of modes, the groups in which they differ
+    families: Indices  # each row is a set of `family_flips`, padded with -1
     keys: Array  # a model's key is the exclusive or of its groups' keys
     found: Array  # the keys of the set that is treated exactly, in order
 
@@ -90,6 +93,7 @@ def _take_steps(
     evidence, _ = fit(space, fitted, model, False)
     for step in range(steps + 1):
         flips = room[: _propose(proposals, room, rng)]
+        flips = with_followers(prior.dependence.heredity, model, flips, room)
         new_key, new_size, log_ratio, first = key, size, 0.0, flips[0]
         for group in flips:
             sign = 1 - 2 * model[group]
@@ -100,7 +104,7 @@ def _take_steps(
         column, updated, pivot, score = space.starts[first], evidence, 0.0, 0.0
         is_simple = can_update and len(flips) == 1 and space.starts[first + 1] == column + 1
         accepted = False
-        if new_size <= prior.max_size and step < steps:
+        if new_size <= prior.max_size and coupling > -np.inf and step < steps:
             if is_simple:
                 updated, pivot, score = score_flip(space, fitted, column, model[first])
                 proposed = updated.log_evidence
@@ -114,7 +118,7 @@ def _take_steps(
                 add_moments(space, fitted, evidence, stay, outside)
             stay = 0
         if accepted:
-            _toggle(model, flips)
+            toggle(model, flips)
             moves += 1
             if is_simple and moves % REFIT_EVERY:
                 flip(space, fitted, column, not model[first], pivot, score)
@@ -123,7 +127,7 @@ def _take_steps(
                 evidence, _ = fit(space, fitted, model, moves % REFIT_EVERY != 0)
             if evidence.log_evidence == -np.inf:
                 # At the very edge of collinearity, rounding can decide either way.
-                _toggle(model, flips)
+                toggle(model, flips)
                 evidence, _ = fit(space, fitted, model, False)
             else:
                 key, size, count = new_key, new_size, new_count
@@ -138,6 +142,11 @@ def _take_steps(
 def _propose(proposals: Proposals, flips: Indices, rng: np.random.Generator) -> int:
     """Write the groups to flip to `flips`, and return their number."""
     kind, count = rng.random(), 0
+    if JUMP_SHARE <= kind < JUMP_SHARE + FAMILY_SHARE and len(proposals.families):
+        for group in proposals.families[int(rng.random() * len(proposals.families))]:
+            flips[count] = group
+            count += group >= 0
+        return count
     if kind < JUMP_SHARE and len(proposals.mode_jumps):
         differs = proposals.mode_jumps[int(rng.random() * len(proposals.mode_jumps))]
         for group in range(len(differs)):
@@ -156,9 +165,9 @@ def _recall_or_fit(space: ModelSpace, chain: ModelChain, flips: Indices, key: in
     slot = key & (MEMORY - 1)
     if chain.known_keys[slot] != key:
         copy_model_fit(chain.fitted, chain.trial)
-        _toggle(chain.model, flips)
+        toggle(chain.model, flips)
         evidence, _ = fit(space, chain.trial, chain.model, True)
-        _toggle(chain.model, flips)
+        toggle(chain.model, flips)
         chain.known_keys[slot], chain.known_logs[slot] = key, evidence.log_evidence
     return chain.known_logs[slot]
 
@@ -171,9 +180,3 @@ def _is_among(keys: Array, key: int) -> bool:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if keys[middle] < key else (low, middle)
     return low < len(keys) and keys[low] == key
-
-
-@macro
-def _toggle(model: Flags, groups: Indices) -> None:
-    for group in groups:
-        model[group] = not model[group]

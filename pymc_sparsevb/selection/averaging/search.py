@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats
+from pymc_sparsevb.errors import UnsupportedModelError
 from pymc_sparsevb.runtime.progress import Report
 from pymc_sparsevb.runtime.workers import Mapper
 from pymc_sparsevb.selection.averaging import adaptive
@@ -61,6 +62,11 @@ def search(
             'max_size, or use method="auto".'
         )
 
+    if space.prior.dependence.heredity is not None:
+        raise UnsupportedModelError(
+            f'method="{plan.method}" samples the indicators independently, and heredity would '
+            'forbid nearly every model that it drew. Use method="auto".'
+        )
     wanted = plan.n_models or min(DEFAULT_MODELS, MOST_NODES // (DEFAULT_THRIFT * n_groups + 1))
     n_models = int(min(wanted, count_models(space.prior, wanted)))
     every = plan.update_every or DEFAULT_UPDATE

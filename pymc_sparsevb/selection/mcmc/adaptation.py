@@ -164,7 +164,7 @@ def adapt(
     """
     sites, effort, known = learnt.sites, learnt.effort, learnt.modes
     typical = np.mean([batch.hyper.mean[:-1] for batch in batches], axis=0)
-    if not problem.likelihood.is_quadratic:
+    if not problem.likelihood.is_quadratic or problem.random_effects is not None:
         moments = RowMoments(*np.mean([batch.rows for batch in batches], axis=0))
         sites = match_sites(problem.with_parameters(typical), moments)
     frequencies = np.mean([batch.effects.inclusion for batch in batches], axis=0)
@@ -251,9 +251,9 @@ def match_sites(problem: Problem, moments: RowMoments) -> Sites:
     _, _, curvature = problem.likelihood.expand(eta)
     variance = moments.eta_squared - eta**2 + ridge
     weights = (eta * slope - moments.eta_slope + ridge * curvature) / variance
-    if len(problem.parameters):
-        # The parameters move with the predictor and confound the regression, so it is kept only
-        # for the rows that may meet a wall.
+    if len(problem.parameters) or problem.random_effects is not None:
+        # The hyperparameters move with the predictor and confound the regression, so it is kept
+        # only for the rows that may meet a wall.
         weights = np.where(
             problem.likelihood.has_walls & (variance > SMOOTH_VARIANCE), weights, curvature
         )

@@ -31,7 +31,9 @@ from pymc_sparsevb.selection.mcmc.kernel.state import (
 )
 from pymc_sparsevb.selection.mcmc.rao_blackwell import estimate_inclusion
 from pymc_sparsevb.selection.problem.exact_priors import NO_SCALE, ExactPriors
+from pymc_sparsevb.selection.problem.heredity import Heredity
 from pymc_sparsevb.selection.problem.posterior import Draws, EffectMoments, Position
+from pymc_sparsevb.selection.problem.random_effects import SparseColumns
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.problem.scales import LARGEST_LOG_SCALE
 from pymc_sparsevb.selection.problem.tails import gamma_scales
@@ -117,7 +119,7 @@ def step(
     sites = tuning.sites[choice].at(problem, position.log_scales)
     has_scales = problem.scales or problem.needs_extras  # so extras need just one more kernel
     scales = _scale_state(problem, position.log_scales) if has_scales else None
-    extras = _make_extras(now, tuning, scales) if scales and problem.needs_extras else None
+    extras = _make_extras(now, tuning, scales, n_draws) if scales and problem.needs_extras else None
     target, flat = _make_target(now, sites, extras), np.zeros(problem.n_rows)
     no_sites = target._replace(is_exact=False, weights=flat, shifts=flat)
 
@@ -144,8 +146,16 @@ def step(
     sums = output.visits, output.effect_sums, output.effect_squares
     effects = EffectMoments(*(each / iterations for each in sums))
     acceptance = np.array([state.acceptance, gathered.acceptance])
+    end, draws = (
+        Position(state.included, state.effects, (scales or position).log_scales),
+        _kept_draws(output),
+    )
+    if extras is not None and problem.random_effects is not None:
+        moved = state.base - end.split(problem, tuning.schedule.uncollapsed)[1]
+        end = replace(end, deviations=moved[problem.exact.n_rows :])
+        draws = replace(draws, random_effects=extras.random_draws[:-1])
     return Batch(
-        end=Position(state.included, state.effects, (scales or position).log_scales),
+        end=end,
         iterations=iterations,
         inclusion=estimate_inclusion(
             problem, scored, effects.inclusion, output.rare_sums / iterations
@@ -156,15 +166,17 @@ def step(
         accepted=acceptance[:, ACCEPTED],
         tried=acceptance[:, TRIED],
         n_draws=n_draws,
-        draws=_kept_draws(output),
+        draws=draws,
     )
 
 
 def _make_target(problem: Problem, sites: Sites, extras: Extras | None) -> Target:
-    precision = 1 / problem.slab_variance
+    precision, dependence = 1 / problem.slab_variance, problem.model_prior.dependence
+    if extras is not None:  # one kernel serves every problem that has any
+        dependence = dependence._replace(heredity=dependence.heredity or Heredity.none())
     return Target(
         columns=problem.columns,
-        rows=problem.likelihood.rows,
+        rows=problem.exact.likelihood.rows,
         is_exact=problem.is_linear,
         precision=precision,
         prior_shift=precision * problem.slab_mean,
@@ -172,13 +184,17 @@ def _make_target(problem: Problem, sites: Sites, extras: Extras | None) -> Targe
         weights=sites.weights,
         shifts=sites.shifts,
         squared_norms=sites.squared_norms,
-        dependence=problem.model_prior.dependence,
+        dependence=dependence,
         extras=extras,
     )
 
 
-def _make_extras(problem: Problem, tuning: Tuning, scales: ScaleState) -> Extras:
-    family, tails = problem.likelihood, np.empty(0) if problem.tails is None else problem.tails
+def _make_extras(problem: Problem, tuning: Tuning, scales: ScaleState, n_draws: int) -> Extras:
+    family, tails = (
+        problem.exact.likelihood,
+        np.empty(0) if problem.tails is None else problem.tails,
+    )
+    random = problem.random_effects.columns if problem.random_effects else SparseColumns.none()
     heavy = np.flatnonzero(np.isfinite(tails))
     return Extras(
         formula=family.formula() if isinstance(family, FormulaFamily) else no_formula(),
@@ -190,6 +206,10 @@ def _make_extras(problem: Problem, tuning: Tuning, scales: ScaleState) -> Extras
         tails=tails[heavy],
         gamma_scales=gamma_scales(tails[heavy]),
         local_variances=np.ones(len(heavy)),
+        random=random,
+        random_scales=np.flatnonzero(random.powers.any(axis=0)),
+        random_precisions=np.empty(len(random.sds) + 1),
+        random_draws=np.empty((n_draws + 1, len(random.sds))),
     )
 
 
@@ -210,10 +230,15 @@ def _within_bounds(problem: Problem, position: Position) -> Position:
 def _lay_out(problem: Problem, sites: Sites, tuning: Tuning, position: Position) -> State:
     uncollapsed = tuning.schedule.uncollapsed
     indices, base = position.split(problem, uncollapsed)
+    if problem.random_effects is not None and len(position.deviations):
+        base += problem.random_effects.columns.times(position.deviations, problem.exact.n_rows)
     submodel, count = fit_submodel(problem, sites, indices, base), len(indices)
     widest_flip = int(np.diff(tuning.schedule.starts).max(initial=1))
+    if (heredity := problem.model_prior.heredity) is not None:
+        widest_flip *= 1 + heredity.most_followers
     widest_jump = int(np.diff(tuning.mode_jumps.starts).max(initial=0))
     grown = 2 * count + ROOM_TO_GROW * min(widest_flip, WIDEST_ALLOWED_FOR)
+    widest_flip = min(widest_flip, problem.n_columns)
     room = min(grown, int((~uncollapsed).sum())) + widest_flip + 2 * widest_jump + SPARE
     state = _empty_state(position, base, room, root_rows=room)
     for each in (state.collapsed, state.accepted):
@@ -233,6 +258,7 @@ def _empty_state(position: Position, base: Floats, room: int, *, root_rows: int)
         accepted=empty_collapsed(room, root_rows),
         row_work=row_work,
         column_work=column_work,
+        flip_work=np.empty(len(position.included), np.intp),
         acceptance=np.zeros(TRIED + 1),
         row_sums=np.zeros((len(RowMoments._fields), len(base))),
     )
@@ -240,7 +266,10 @@ def _empty_state(position: Position, base: Floats, room: int, *, root_rows: int)
 
 def _scale_state(problem: Problem, log_scales: Floats) -> ScaleState:
     """The kernel's record of the scales, for a target made from `problem.at(log_scales)`."""
-    scales, (powers, classes) = problem.scales, problem.scale_classes
+    scales, (powers, classes) = problem.exact.scales, problem.scale_classes
+    is_free = np.array([not scale.is_parameter for scale in scales], bool)
+    if problem.random_effects is not None:
+        is_free &= ~problem.random_effects.columns.powers.any(axis=0)
     return ScaleState(
         log_scales=log_scales.copy(),
         grid_starts=np.array([scale.grid[0] for scale in scales]),
@@ -248,7 +277,7 @@ def _scale_state(problem: Problem, log_scales: Floats) -> ScaleState:
         densities=np.array([scale.log_density for scale in scales] or np.empty((0, 0))),
         tail_slopes=np.reshape([scale.tail_slopes for scale in scales], (-1, 2)),
         prior_precisions=np.array([scale.prior_precision for scale in scales]),
-        free=np.flatnonzero([not scale.is_parameter for scale in scales]),
+        free=np.flatnonzero(is_free),
         previous=np.empty(len(scales)),
         classes=classes,
         powers=powers,

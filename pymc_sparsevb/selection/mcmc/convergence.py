@@ -17,13 +17,15 @@ LEAST_CHECKED_PIP = 0.05
 WORST_R_HAT, LEAST_ESS = 1.05, 100  # beyond these, a fit warns
 # A mode that looks this heavy must be reached, or have been left by a chain that started in it.
 HEAVY_MODE = 0.05
+MOST_CHECKED_RANDOM = 100  # evenly spread among the random effects, which all mix much alike
 
 
 @dataclass(frozen=True)
 class Diagnostics:
     """How well the chains have mixed, within the modes and between them.
 
-    `r_hat` and `ess` are for each column's effect and then each scale; NaN if unchecked.
+    `r_hat` and `ess` are for each column's effect, then each scale, and then any random effects
+    that are moved apart from the columns. They are NaN if unchecked.
     """
 
     r_hat: Floats
@@ -50,6 +52,11 @@ def diagnose(
     values = np.hstack([effects[:, checked].toarray(), draws.log_scales])
     found = mixing(values.reshape(chains, len(values) // chains, values.shape[1]))
     r_hat, ess = among_all_columns(problem, checked, found)
+    if (count := draws.random_effects.shape[-1]) and problem.random_effects is not None:
+        some = np.unique(np.linspace(0, count - 1, MOST_CHECKED_RANDOM).astype(np.intp))
+        table = np.full((2, count), np.nan)
+        table[:, some] = mixing(draws.random_effects[:, some].reshape(chains, -1, len(some)))
+        r_hat, ess = np.hstack([[r_hat, ess], table])
 
     (shares, arrivals), weights = count_visits(problem, modes, draws, chains), mode_weights(modes)
     rivals = np.maximum(shares, weights) > RIVAL_WEIGHT

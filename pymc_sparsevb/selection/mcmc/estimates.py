@@ -143,13 +143,14 @@ def _pick_draws(batches: list[Batch], chosen: Indices) -> Draws:
     number = np.concatenate([part.draw + k * each for k, part in enumerate(parts)])
     starts = np.searchsorted(number, chosen)
     sizes = np.searchsorted(number, chosen, side="right") - starts
-    entries = runs(starts, sizes)
+    entries, random = runs(starts, sizes), np.concatenate([part.random_effects for part in parts])
     return Draws(
         draw=np.repeat(np.arange(len(chosen)), sizes),
         column=np.concatenate([part.column for part in parts])[entries],
         effect=np.concatenate([part.effect for part in parts])[entries],
         log_scales=np.concatenate([part.log_scales for part in parts])[chosen],
         log_densities=np.concatenate([part.log_densities for part in parts])[chosen],
+        random_effects=random[chosen] if len(random) else random,
     )
 
 
@@ -161,10 +162,12 @@ def with_priors(problem: Problem, draws: Draws) -> Draws:
     squares = (draws.effect - problem.slab_mean[draws.column]) ** 2 / variance
     if problem.tails is not None:
         squares = -2 * log_kernel(problem.tails[draws.column], squares)
-    total = draws.log_densities + problem.likelihood.constants.sum()
+    total = draws.log_densities + problem.exact.likelihood.constants.sum()
+    if problem.random_effects is not None:
+        total -= np.log(np.sqrt(2 * np.pi) * problem.random_effects.columns.sds).sum()
     total -= problem.n_rows * np.log(factors[NOISE]) / 2
     total -= np.bincount(draws.draw, np.log(2 * np.pi * variance) + squares, count) / 2
     total += problem.model_prior.log_prior(draws.inclusion_matrix(count, problem.n_columns))
-    for scale, log_scales in zip(problem.scales, draws.log_scales.T, strict=True):
+    for scale, log_scales in zip(problem.exact.scales, draws.log_scales.T, strict=True):
         total += np.interp(log_scales, scale.grid, scale.log_density)
     return replace(draws, log_densities=total)

@@ -154,12 +154,12 @@ def dispersed_start(
     """
     mode = modes[number % len(modes)]
     sds = np.clip(DISPERSION * mode.spreads, NARROWEST_START, WIDEST_START)
-    sds[problem.parameters] = DISPERSION * mode.spreads[problem.parameters]
-    scattered = zip(problem.scales, rng.normal(mode.position.log_scales, sds), strict=True)
+    sds[problem.exact.parameters] = DISPERSION * mode.spreads[problem.exact.parameters]
+    scattered = zip(problem.exact.scales, rng.normal(mode.position.log_scales, sds), strict=True)
     log_scales = np.array([np.clip(u, *scale.support) for scale, u in scattered])
-    if len(problem.parameters):
+    if len(problem.exact.parameters):
         centre = mode.position.log_scales
-        log_scales = centre + possible_step(problem, centre, log_scales - centre)
+        log_scales = centre + possible_step(problem.exact, centre, log_scales - centre)
     probabilities = problem.model_prior.inclusion
     if (shared := problem.model_prior.shared) is not None:
         most = max(problem.n_rows / ROWS_PER_STARTING_COLUMN / shared.size, shared.lower)
@@ -168,6 +168,8 @@ def dispersed_start(
     members = problem.groups.switch_on(
         mode.position.included if has_a_mode else rng.random(problem.n_columns) < probabilities
     )
+    flags = np.isin(np.arange(problem.n_columns), members)
+    members = np.flatnonzero(problem.model_prior.nearest_allowed(flags))
     problem = problem.at(log_scales)
     peak = fit_members(problem, members, tolerance=START_TOLERANCE)
     precision = 1 / problem.slab_variance[members] + problem.columns[members] ** 2 @ peak.curvature

@@ -11,6 +11,7 @@ from pymc_sparsevb.arrays import Flags, Floats, Indices, runs
 from pymc_sparsevb.selection.linear.sites import Sites
 from pymc_sparsevb.selection.mcmc.kernel.state import Schedule
 from pymc_sparsevb.selection.mcmc.pair_proposals import PairOdds
+from pymc_sparsevb.selection.problem.heredity import family_flips
 from pymc_sparsevb.selection.problem.regression import Problem
 
 COLLAPSED_COST = 0.25  # of moving one more collapsed column, beside that of an uncollapsed move
@@ -48,7 +49,7 @@ def find_uncollapsed(problem: Problem, sites: Sites, size: float) -> Flags:
     is_narrow = 1 + problem.slab_variance * sites.squared_norms < size * COLLAPSED_COST
     if problem.exact_priors is not None:
         is_narrow[problem.exact_priors.columns] = False
-    return is_narrow
+    return is_narrow & ~problem.model_prior.has_relatives
 
 
 def make_schedule(
@@ -76,12 +77,25 @@ def make_schedule(
     first, second = np.hstack([[singles, singles], pairs.T])
     flips, sizes = groups.columns_of(np.append(singles, pairs))
     sizes = np.append(sizes[: len(singles)], sizes[len(singles) :].reshape(-1, 2).sum(axis=1))
-    starts = sizes.cumsum() - sizes
+    if (heredity := problem.model_prior.heredity) is not None:
+        sets, children = family_flips(heredity)
+        own_rates = single_rates[:, np.searchsorted(singles, children)]
+        columns = [groups.columns_of(np.array(each))[0] for each in sets]
+        flips, sizes = (
+            np.concatenate([flips, *columns]),
+            np.append(sizes, list(map(len, columns))).astype(np.intp),
+        )
+        first, second = (
+            np.append(old, [each[k] for each in sets]).astype(np.intp)
+            for old, k in ((first, 0), (second, -1))
+        )
+        rates = np.hstack([rates, own_rates])
+    starts, of_pairs = sizes.cumsum() - sizes, slice(len(singles), len(singles) + len(pairs))
     rates *= np.maximum.reduceat(effort[flips], starts) if len(flips) else 1.0
     # Pairs are remembered at their best, and many look good from states that are seldom seen.
-    expected = _expected_proposals(guesses.mean(axis=0)[pairs.T], rates[:, len(singles) :])
+    expected = _expected_proposals(guesses.mean(axis=0)[pairs.T], rates[:, of_pairs])
     allowed = min(PAIRS_PER_COLUMN * size, MOST_PAIRS) + spare
-    rates[:, len(singles) :] *= min(allowed / (expected + 1e-9), 1.0)
+    rates[:, of_pairs] *= min(allowed / (expected + 1e-9), 1.0)
 
     is_generous = (effort[first] > HIGH_EFFORT) | (spare > size)
     may_draw = (first == second) & (not problem.likelihood.is_quadratic)

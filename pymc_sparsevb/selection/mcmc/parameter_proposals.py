@@ -1,5 +1,7 @@
 """Shape the steps of a family's own parameters to their posterior."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats
@@ -25,9 +27,13 @@ def learn_expansion(
     uncollapsed: Flags,
 ) -> ParameterExpansion | None:
     """A running average of the parameters' expansions, with the collapsed effects following."""
-    if not len(problem.parameters):
+    exact, predictor = problem.exact, position.predictor(problem)
+    if not len(exact.parameters):
         return None
-    found = expand_parameters(problem, position.log_scales, position.predictor(problem))
+    if problem.random_effects is not None and len(position.deviations):
+        predictor += problem.random_effects.columns.times(position.deviations, exact.n_rows)
+    found = expand_parameters(exact, position.log_scales, predictor[: exact.n_rows])
+    found = replace(found, cross=np.pad(found.cross, [(0, 0), (0, problem.n_rows - exact.n_rows)]))
     if not _scales_a_slab(problem):
         members, base = position.split(problem, uncollapsed)
         root = fit_submodel(problem.at(position.log_scales), sites, members, base).root
@@ -46,8 +52,8 @@ def plan_parameter_moves(
         return NO_PARAMETER_MOVES
     axes = expansion.root.T
     directions, whitening = np.zeros((2, len(axes), len(problem.scales)))
-    directions[:, problem.parameters] = axes
-    whitening[:, problem.parameters] = axes / np.vecdot(axes, axes)[:, None]
+    directions[:, problem.exact.parameters] = axes
+    whitening[:, problem.exact.parameters] = axes / np.vecdot(axes, axes)[:, None]
     shears = NO_PARAMETER_MOVES.shears if _scales_a_slab(problem) else axes @ expansion.cross
     walk_share = np.clip(ROWS_FOR_WALKS * len(axes) / problem.n_rows, LEAST_WALK_SHARE, 1.0)
     return ParameterMoves(centre, directions, whitening, shears, float(walk_share))
@@ -55,4 +61,4 @@ def plan_parameter_moves(
 
 def _scales_a_slab(problem: Problem) -> bool:
     """If so, a step changes the effects' covariance, and a shift by it would not be symmetric."""
-    return bool(problem.scale_classes.powers[:, problem.parameters].any())
+    return bool(problem.scale_classes.powers[:, problem.exact.parameters].any())

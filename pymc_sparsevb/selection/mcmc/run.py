@@ -132,6 +132,8 @@ class ChainFit:
     complaint: str = ""  # why the run stopped short of its goals, if it did
     # Of a screened fit: the probability with which each column was given to the chains.
     shares: Floats = field(default_factory=lambda: np.empty(0))
+    # Of a working model: all the batches' draws of u, by round, chain, draw and effect.
+    random_effects: Floats = field(default_factory=lambda: np.empty(0))
 
 
 def sample(run: Run, rule: StoppingRule, chains: int, draws: int) -> ChainFit:
@@ -248,6 +250,9 @@ def _summarise(run: Run, diagnostics: Diagnostics, chains: int, draws: int) -> C
         moves=_moves_in_use(problem, run.learnt),
         iterations=iterations,
         ends=[batch.end for batch in all_batches(rounds[-2:])],
+        random_effects=np.array(
+            [[batch.draws.random_effects for batch in each] for each in rounds]
+        ),
     )
 
 
@@ -259,8 +264,9 @@ def _moves_in_use(problem: Problem, learnt: Adaptation) -> list[str]:
         "exact jumps between modes": learnt.pair_odds or len(learnt.modes.jumps.rates),
         "exact Hamiltonian moves": not learnt.modes.uncollapsed.all(),
         "exact single-column moves": learnt.modes.uncollapsed.any(),
-        "exact moves of the scales": len(problem.scales) > len(problem.parameters),
-        "exact moves of the response's parameters": len(problem.parameters),
+        "exact moves of the scales": len(problem.scales) > len(problem.exact.parameters),
+        "exact moves of the response's parameters": len(problem.exact.parameters),
+        "exact moves of the random effects": problem.random_effects is not None,
         "exact draws of local variances": problem.tails is not None,
     }
     return [name for name, is_used in used.items() if is_used]

@@ -47,7 +47,7 @@ class FittedModel:
 
 def fit_scales(problem: Problem, start: Position) -> FittedModel:
     """The nearest maximum of the scales within the model of `start`."""
-    members = np.flatnonzero(start.included)
+    members = np.flatnonzero(problem.model_prior.nearest_allowed(start.included))
     log_density, subset = _log_density(problem, members, start.effects, start.log_scales)
     position = Position.of(problem, members, subset.mode.point, start.log_scales)
     for _ in range(MOST_SCALE_STEPS):

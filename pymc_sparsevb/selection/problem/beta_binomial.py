@@ -27,7 +27,11 @@ class BetaBinomial:
     def log_prior(self) -> Floats:
         """For each k, the log probability of any one model in which k of the indicators are 1."""
         included = np.arange(self.size + 1)
-        a, b = self.a + included, self.b + self.size - included
+        return self.log_probability(included, self.size - included)
+
+    def log_probability(self, ones: Array, zeros: Array) -> Floats:
+        """That some given indicators are 1, and some others 0."""
+        a, b = self.a + ones, self.b + zeros
         within = beta_mass(a, b, self.lower, self.upper)
         whole = beta_mass(self.a, self.b, self.lower, self.upper)
         return betaln(a, b) - betaln(self.a, self.b) + np.log(within / whole)

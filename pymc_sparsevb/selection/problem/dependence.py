@@ -2,14 +2,15 @@
 
     log p(model) = the sum of each included group's own log odds + a term that couples the groups
 
-The second term is a table, by how many of some indicators are 1. Both Markov kernels get its change
-from `coupling_log_odds`. docs/extending.md lists what any other kind of dependence would touch.
+The second term is a table, by how many of some indicators are 1, or else that of heredity.py. Both
+Markov kernels get its change from `coupling_log_odds`.
 """
 
 from typing import NamedTuple
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.compiled import macro
+from pymc_sparsevb.selection.problem.heredity import Heredity, heredity_log_odds
 
 
 class Dependence(NamedTuple):
@@ -17,6 +18,7 @@ class Dependence(NamedTuple):
 
     is_counted: Flags
     log_prior: Floats
+    heredity: Heredity | None = None  # with it, that table is flat
 
 
 @macro
@@ -35,4 +37,5 @@ def coupling_log_odds(
     after = count
     for j in flips:
         after += dependence.is_counted[j] * (1 - 2 * included[j])
-    return dependence.log_prior[after] - dependence.log_prior[count], after
+    of_heredity = heredity_log_odds(dependence.heredity, included, flips)
+    return dependence.log_prior[after] - dependence.log_prior[count] + of_heredity, after

@@ -17,6 +17,8 @@ class Position:
     included: Flags
     effects: Floats
     log_scales: Floats
+    # With random effects, how far v is from the estimate in the offset. Empty stands for zeros.
+    deviations: Floats = field(default_factory=lambda: np.empty(0))
 
     @classmethod
     def of(
@@ -84,6 +86,7 @@ class Draws:
     effect: Floats
     log_scales: Floats = field(default_factory=lambda: np.empty(0))  # a row for each draw
     log_densities: Floats = field(default_factory=lambda: np.empty(0))  # of a Markov chain's draws
+    random_effects: Floats = field(default_factory=lambda: np.empty(0))  # u, a row for each draw
 
     def as_matrix(self, n_draws: int, n_columns: int) -> csr_array:
         return csr_array((self.effect, (self.draw, self.column)), shape=(n_draws, n_columns))

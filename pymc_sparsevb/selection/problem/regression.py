@@ -13,6 +13,7 @@ from pymc_sparsevb.families.formulas import FormulaFamily
 from pymc_sparsevb.selection.problem.exact_priors import ExactPriors
 from pymc_sparsevb.selection.problem.groups import Groups
 from pymc_sparsevb.selection.problem.model_prior import ModelPrior
+from pymc_sparsevb.selection.problem.random_effects import SparseColumns
 from pymc_sparsevb.selection.problem.scales import (
     LARGEST_LOG_SCALE,
     NOISE,
@@ -20,6 +21,19 @@ from pymc_sparsevb.selection.problem.scales import (
     ScaleClasses,
     classify_columns,
 )
+
+
+@dataclass(frozen=True)
+class RandomEffects:
+    """What the sampler needs beside a working model, as random_effects.py explains.
+
+    The working model is Gaussian, with the prior's rows after the data's, and its offset holds v at
+    an estimate. The scales of u and the family's own parameters change nothing in it, and have
+    their approximate posteriors as priors, so that every search leaves them where they are.
+    """
+
+    columns: SparseColumns
+    exact: "Problem"  # the data's rows of the same columns, with the true family and priors
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,7 @@ class Problem:
     exact_priors: ExactPriors | None = None
     # What `with_locals` adds to each included column's log evidence.
     local_corrections: Floats | None = None
+    random_effects: RandomEffects | None = None  # if set, this is the working model for them
 
     @property
     def n_columns(self) -> int:
@@ -65,13 +80,20 @@ class Problem:
     @property
     def is_linear(self) -> bool:
         """Whether the effects are exactly Normal under the sites, given all the variances."""
-        return self.likelihood.is_quadratic and self.exact_priors is None
+        is_plain = self.exact_priors is None and self.random_effects is None
+        return self.likelihood.is_quadratic and is_plain
+
+    @property
+    def exact(self) -> "Problem":
+        """The problem with the true family and priors: itself, unless it is a working model."""
+        return self if self.random_effects is None else self.random_effects.exact
 
     @property
     def needs_extras(self) -> bool:
         """Whether the sampler needs more than a table of the likelihood and Normal priors."""
         has_formula = isinstance(self.likelihood, FormulaFamily)
-        return has_formula or self.tails is not None or self.exact_priors is not None
+        extras = self.tails, self.exact_priors, self.model_prior.parentage, self.random_effects
+        return has_formula or any(each is not None for each in extras)
 
     @cached_property
     def parameters(self) -> Indices:

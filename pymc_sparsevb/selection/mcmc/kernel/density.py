@@ -3,6 +3,8 @@
 A helper whose argument `extras` is None compiles to nothing.
 """
 
+import math
+
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.compiled import helper, macro
 from pymc_sparsevb.families.formulas import refresh_terms, sum_formula
@@ -22,10 +24,16 @@ def exact_log_likelihood(target: Target, predictor: Floats) -> float:
 
 @helper
 def formula_log_likelihood(extras: Extras | None, predictor: Floats, slopes: Floats) -> float:
-    """Each row's slope is added to `slopes`, unless that is empty."""
+    """With that of any random effects' rows. Slopes are added to `slopes`, unless it is empty."""
     if extras is None:
         return 0.0
-    return sum_formula(extras.formula, predictor, slopes)
+    total, precisions = sum_formula(extras.formula, predictor, slopes), extras.random_precisions
+    first = len(predictor) - len(extras.random.sds)
+    for g in range(len(extras.random.sds)):
+        total -= precisions[g] * predictor[first + g] ** 2 / 2
+        if len(slopes):
+            slopes[first + g] -= precisions[g] * predictor[first + g]
+    return total + precisions[-1] / 2
 
 
 @helper
@@ -50,8 +58,17 @@ def prior_correction(extras: Extras | None, collapsed: Collapsed, force: Floats)
 
 @helper
 def follow_parameters(extras: Extras | None) -> None:
-    """Bring the formula to the log scales."""
+    """Bring the formula and the random effects' prior to the log scales."""
     if extras is None:
         return
     write_coordinates(extras.formula.mapping, extras.log_scales, extras.formula.coordinates)
     refresh_terms(extras.formula)
+    random, total, last, log_sd, factor = extras.random, 0.0, -1, 0.0, 1.0
+    for g in range(len(random.sds)):
+        if random.classes[g] != last:
+            last, log_sd = random.classes[g], 0.0
+            for k in range(len(extras.log_scales)):
+                log_sd += random.powers[last, k] * extras.log_scales[k]
+            factor = math.exp(-2 * log_sd)
+        extras.random_precisions[g], total = factor / random.sds[g] ** 2, total - 2 * log_sd
+    extras.random_precisions[-1] = total

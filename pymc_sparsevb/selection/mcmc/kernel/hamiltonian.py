@@ -144,8 +144,7 @@ def gather_uncollapsed(target: Target, state: State, gathered: State, schedule: 
 
 @helper
 def scatter_uncollapsed(target: Target, state: State, gathered: State) -> None:
-    """Take over the effects of `gathered`. The collapsed mean follows the change in the base."""
-    collapsed, work = state.collapsed, state.column_work
+    """Take over the effects of `gathered`."""
     for position in range(gathered.collapsed.size[0]):
         state.effects[gathered.collapsed.indices[position]] = gathered.collapsed.effects[position]
     predict(target, state)
@@ -153,6 +152,14 @@ def scatter_uncollapsed(target: Target, state: State, gathered: State) -> None:
     change = state.row_work[PREDICTOR_CHANGE]
     for i in range(len(change)):
         change[i] = gathered.row_work[PREDICTOR, i] - state.row_work[PREDICTOR, i]
+    shift_base(target, state)
+
+
+@helper
+def shift_base(target: Target, state: State) -> None:
+    """Add row_work[PREDICTOR_CHANGE] to the base. The collapsed mean follows."""
+    collapsed, work, change = state.collapsed, state.column_work, state.row_work[PREDICTOR_CHANGE]
+    for i in range(len(change)):
         state.base[i] += change[i]
         change[i] *= target.weights[i]
     project(target.columns, collapsed, change, work[REGRESSION])
@@ -190,7 +197,7 @@ def predict(target: Target, state: State) -> None:
 def _log_likelihoods(target: Target, predictor: Floats, slopes: Floats) -> tuple[float, float]:
     """The exact one and that of the sites. `slopes` gets those of their difference, by row."""
     total, of_sites, rows = 0.0, 0.0, target.rows
-    for i in range(len(rows.counts), len(predictor)):  # all or none, as the family has a formula
+    for i in range(len(rows.counts), len(predictor)):  # the rows that have no table
         of_sites += predictor[i] * (target.shifts[i] - target.weights[i] * predictor[i] / 2)
         slopes[i] = target.weights[i] * predictor[i] - target.shifts[i]
     for i in range(len(rows.counts)):

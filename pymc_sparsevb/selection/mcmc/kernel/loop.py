@@ -16,6 +16,7 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Flags
 from pymc_sparsevb.compiled import helper, kernel, macro
+from pymc_sparsevb.selection.mcmc.kernel.density import follow_parameters
 from pymc_sparsevb.selection.mcmc.kernel.extra_moves import move_parameters, redraw_locals
 from pymc_sparsevb.selection.mcmc.kernel.flips import (
     flip,
@@ -30,6 +31,10 @@ from pymc_sparsevb.selection.mcmc.kernel.hamiltonian import (
     scatter_uncollapsed,
 )
 from pymc_sparsevb.selection.mcmc.kernel.mode_jumps import jump_between_modes
+from pymc_sparsevb.selection.mcmc.kernel.random_moves import (
+    move_random_effects,
+    write_random_effects,
+)
 from pymc_sparsevb.selection.mcmc.kernel.scale_moves import ScaleState, rescale
 from pymc_sparsevb.selection.mcmc.kernel.state import (
     ModeJumps,
@@ -40,6 +45,7 @@ from pymc_sparsevb.selection.mcmc.kernel.state import (
     Target,
 )
 from pymc_sparsevb.selection.problem.dependence import count_included, coupling_log_odds
+from pymc_sparsevb.selection.problem.heredity import with_followers
 
 
 @kernel
@@ -66,6 +72,7 @@ def iterate(
     """
     n_draws, count = len(output.ends) - 1, count_included(target.dependence, state.included)
     kept = 0 * n_draws  # with a literal, Numba would compile the callees twice
+    follow_parameters(target.extras)
     redraw_locals(target.extras, target, state, rng)
     correction = log_correction(target, state)
     for iteration in range(iterations):
@@ -79,6 +86,7 @@ def iterate(
             hamiltonian(no_sites, gathered, schedule.uncollapsed_step_size, rng)
             scatter_uncollapsed(target, state, gathered)
         if scales is not None:
+            move_random_effects(target.extras, target, state, scales, rng)
             move_parameters(target.extras, target, state, scales, schedule.uncollapsed_columns, rng)
             if iteration % schedule.rescale_every == 0:
                 redraw_locals(target.extras, target, state, rng)
@@ -89,6 +97,7 @@ def iterate(
 
         # The state is written where the next draw goes, and stays there if a draw is due.
         end = _write_state(state, schedule, output, kept)
+        write_random_effects(target.extras, target, state, kept)
         if scales is not None:
             for k in range(len(scales.log_scales)):
                 output.log_scales[kept, k] = scales.log_scales[k]
@@ -130,7 +139,10 @@ def _propose_flips(
             continue
         clock = -math.log(rng.random())
         flips = schedule.flips[schedule.starts[move] : schedule.starts[move + 1]]
+        flips = with_followers(target.dependence.heredity, included, flips, state.flip_work)
         of_prior, new_count = coupling_log_odds(target.dependence, included, flips, count)
+        if of_prior == -np.inf:
+            continue
         # Hastings's ratio: flipping both indicators turns state s into 3 - s.
         log_odds = schedule.log_rates[3 - before, move] - schedule.log_rates[before, move]
         log_odds += of_prior
@@ -173,8 +185,10 @@ def _score_flips(
         if (scored.phases[k] + iteration) & (period - 1):
             continue
         flips = scored.flips[scored.starts[k] : scored.starts[k + 1]]
-        log_odds = flip_log_odds(target, state, flips, schedule.uncollapsed, correction, rng)
-        log_odds += coupling_log_odds(target.dependence, state.included, flips, count)[0]
+        flips = with_followers(target.dependence.heredity, state.included, flips, state.flip_work)
+        log_odds = coupling_log_odds(target.dependence, state.included, flips, count)[0]
+        if log_odds > -np.inf:
+            log_odds += flip_log_odds(target, state, flips, schedule.uncollapsed, correction, rng)
         # The odds of the usual state against the rare one. A NaN is an impossible proposal.
         odds = math.exp((log_odds if log_odds > -np.inf else -np.inf) * (2 * is_rare - 1))
         output.rare_sums[k] += 1 / (1 / scored.rare_periods[k] + odds / scored.usual_periods[k])

@@ -12,6 +12,7 @@ from pymc_sparsevb.families.tables import Rows
 from pymc_sparsevb.selection.linear.updates import Collapsed
 from pymc_sparsevb.selection.problem.dependence import Dependence
 from pymc_sparsevb.selection.problem.exact_priors import ExactPriors
+from pymc_sparsevb.selection.problem.random_effects import SparseColumns
 
 ACCEPTED, TRIED = range(2)  # the entries of `State.acceptance`
 ETA, SLOPE, ETA_SQUARED, ETA_SLOPE = range(4)  # the rows of `State.row_sums`
@@ -43,6 +44,11 @@ class Extras(NamedTuple):
     tails: Floats
     gamma_scales: Floats
     local_variances: Floats  # as the target now has them
+    random: SparseColumns
+    random_scales: Indices  # those of the random effects
+    # Of each one's prior, and last the sum of the logs of what the scales have multiplied them by.
+    random_precisions: Floats
+    random_draws: Floats  # room for u, in each draw of `Output`
 
 
 class Target(NamedTuple):
@@ -130,6 +136,7 @@ class State(NamedTuple):
     accepted: Collapsed  # a copy from before the present proposal, for undoing that
     row_work: Floats
     column_work: Floats
+    flip_work: Indices  # room for a proposal's flips, with those that heredity adds
     acceptance: Floats  # of the Hamiltonian moves, for adapting their step size
     row_sums: Floats  # over the same moves, for adapting the sites
 
