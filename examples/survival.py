@@ -20,7 +20,7 @@ def survival_model():
     groups = pd.factorize(X.columns.str.split("_").str[0])[0]
     limits = np.where(data["status"] == 1, np.inf, data["time"])
     with pm.Model(coords={"feature": X.columns}) as model:
-        gamma = pm.Bernoulli("gamma", 0.3, shape=groups.max() + 1)[groups]
+        gamma = pm.Bernoulli("gamma", 0.3, shape=len(set(groups)))[groups]
         beta = pm.StudentT("beta", 3, sigma=0.5 / X.std().to_numpy(), dims="feature")
         scale = pm.math.exp(pm.Normal("intercept", 0, 10) + pm.Data("X", X) @ (gamma * beta))
         times = pm.Weibull.dist(pm.LogNormal("shape", 0, 1), scale)

@@ -86,7 +86,7 @@ def arbitrary_mode_jumps(problem, models, rng):
     n, count = problem.n_rows, len(problem.scales)
     modes, sites = [], []
     for members in models:
-        position = Position.of(problem, np.array(members), 0.0, rng.normal(0, 0.2, count))
+        position = Position.of(problem, np.array(members, int), 0.0, rng.normal(0, 0.2, count))
         own = make_sites(problem, rng.normal(size=n), rng.normal(0, 0.3, n), rng.uniform(0, 0.6, n))
         modes.append(PosteriorMode(position, rng.uniform(0.3, 0.5, count), 0, 0, None, None, False))
         sites.append(own)

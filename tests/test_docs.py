@@ -9,13 +9,16 @@ from scipy.special import ndtr
 
 import pymc_sparsevb as svb
 from examples import (
+    absences,
     alzheimer,
     averaging,
     hybrid_study,
     lsvt,
     possibilistic,
     simulation_study,
+    survival,
     validity,
+    wages,
 )
 from tests.cases import DATA
 
@@ -127,6 +130,29 @@ def test_the_averaging_example(tmp_path):
     comparison, growth = averaging.main(None, tmp_path / "figure.png", draws=50)
     assert comparison.table["fit_bas", "pip"]["Ineq"] > 0.99
     assert growth.attrs["search"] == "mcmc"
+
+
+@pytest.mark.numerics
+def test_the_absences_example():
+    pip = absences.main()["pip"]
+    assert pip["Aboriginal"] > 0.9
+    assert pip["boy x slow learner"] <= min(pip["boy"], pip["slow learner"])
+
+
+@pytest.mark.numerics
+def test_the_survival_example():
+    """R's survreg gives Karnofsky's score a slope of 0.03."""
+    table = survival.main()
+    assert table.loc["karno", "mean"] == pytest.approx(0.03, abs=0.004)
+    assert set(table.index[table["pip"] > 0.5].str[:4]) == {"karn", "cell", "inte"}
+
+
+@pytest.mark.numerics
+def test_the_wages_example():
+    """Wooldridge's random-effects fit gives a year of schooling 0.09, and a union 0.11."""
+    assert wages.main().loc[["educ", "union"], "mean"].tolist() == pytest.approx(
+        [0.09, 0.11], abs=0.025
+    )
 
 
 def test_the_hybrid_study():

@@ -14,6 +14,8 @@ import pytensor.tensor as pt
 from pymc.distributions.transforms import ordered
 
 REFERENCE = Path(__file__).parent / "reference" / "variety.json"
+# A quartile that falls between a slab's prior and its posterior needs more draws.
+LONGER = {"a noise for each group": 5}
 N, QUARTILES = 60, [0.25, 0.5, 0.75]
 random = np.random.RandomState(0)
 X = random.normal(size=(N, 3)) + 0.3
@@ -135,6 +137,9 @@ RESPONSES = {
     "negative binomial": lambda: pm.NegativeBinomial(
         "y", mu=WEIGHTS * pt.exp(eta()), alpha=pm.Exponential("alpha", 0.3), observed=COUNTS
     ),
+    "negative binomial, with large exposures": lambda: pm.NegativeBinomial(
+        "y", mu=1e7 * pt.exp(pm.Normal("a", -15, 3) + linear()), alpha=scale(), observed=COUNTS
+    ),
     "negative binomial by p": lambda: pm.NegativeBinomial(
         "y", n=1 / scale("phi"), p=pm.math.sigmoid(-eta()), observed=COUNTS
     ),
@@ -228,6 +233,9 @@ HEREDITY = {
         ),
         pm.Beta("rho", 2, 2),
     ),
+    "a product of three": lambda: normal(
+        X @ ((g := gamma()) * slab()) + X.prod(axis=1) * pm.Normal("theta", 0, 0.3) * pt.prod(g)
+    ),
     "heredity by a table": lambda: interactions(
         lambda a, b: pm.Bernoulli("delta", pt.as_tensor([[0.02, 0.2], [0.1, 0.7]])[a, b])
     ),
@@ -275,7 +283,7 @@ def sample(name):
     model = build(name)
     names = [variable.name for variable in model.free_RVs]
     idata = pm.sample(
-        6000,
+        LONGER.get(name, 1) * 6000,
         chains=2,
         cores=1,
         model=model,

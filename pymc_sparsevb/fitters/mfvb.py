@@ -46,8 +46,9 @@ def fit_mfvb(
         y_i ~ family(offset_i + sum_j X_ij gamma_j beta_j)
         gamma_j ~ Bernoulli(rho_j),    beta_j ~ Normal(m_j, s_j)
 
-    with a probit, logit, Gaussian or Poisson family. It may have Normal or flat terms outside the
-    mask, priors on rho and on the scales, groups of columns, and a narrow Normal for a spike.
+    with a binary, Gaussian, Student t, count, positive, censored or ordered response. It may have
+    terms and random effects outside the mask, priors on rho and on the scales, heavy-tailed slabs,
+    groups of columns, heredity, and a narrow slab for a spike. The manual lists the spellings.
 
     Parameters
     ----------

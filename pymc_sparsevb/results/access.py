@@ -15,8 +15,8 @@ from pytensor.graph.traversal import ancestors
 from pymc_sparsevb.arrays import Array, Flags, Floats
 from pymc_sparsevb.compat import Result, get_group
 from pymc_sparsevb.errors import quoted
-from pymc_sparsevb.graph.draw_by_draw import evaluate_each
 from pymc_sparsevb.graph.evaluate import evaluate
+from pymc_sparsevb.graph.program import compile_program
 from pymc_sparsevb.graph.variables import lower_dims, random_output
 from pymc_sparsevb.reading.regression.priors import known_arrays
 from pymc_sparsevb.reading.regression.read import Regression, read_regression
@@ -81,10 +81,12 @@ def _with_inverses(posterior: xr.Dataset, regression: Regression, model: pm.Mode
         draws[variable] = array.reshape(count_draws(posterior), *array.shape[len(dims) :])
     data = {v: x for v, x in known_arrays(regression.values).items() if v.owner is None}
     leading = [posterior.sizes[dim] for dim in dims]
-    for name, array in evaluate_each(inverses, draws, data, np.random.default_rng(0)).items():
+    program = compile_program({v: x[0] for v, x in draws.items()}, list(inverses.values()), data)
+    arrays = program(*(np.moveaxis(x, 0, -1) for x in draws.values()), rng=np.random.default_rng(0))
+    for name, array in zip(inverses, arrays, strict=True):
         own = [f"{name}_dim_{axis}" for axis in range(array.ndim - 1)]
         posterior = posterior.assign(
-            {name: (dims + own, array.reshape(*leading, *array.shape[1:]))}
+            {name: (own + dims, array.reshape(*array.shape[:-1], *leading))}
         )
     return posterior
 
@@ -276,8 +278,11 @@ def effect_draws(
             flat_draws(posterior, factor["factor"].item())[:, [int(factor.get("factor_entry", 0))]],
             factor["factor_reference"].item(),
         )
+        floor = float(factor.get("factor_floor", 0.0))
         coordinate = (
-            np.log(value / reference) if factor["factor_is_positive"] else value - reference
+            np.log((value + floor) / (reference + floor))
+            if factor["factor_is_positive"]
+            else value - reference
         )
         slabs = slabs * np.exp(np.where(is_one, *factor["factor_power"].to_numpy()) * coordinate)
     return included, now("shift") + now("scale") * slabs

@@ -16,6 +16,7 @@ from pymc_sparsevb.diagnostics import mixing
 from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.results.access import (
     count_draws,
+    draws_for,
     effect_draws,
     get_selection,
     own_group,
@@ -187,8 +188,10 @@ def compare(
 def _statistics(idata: Result, model: pm.Model | None, like: xr.Dataset | None) -> pd.DataFrame:
     selection = get_selection(idata, model, like)
     table = pd.DataFrame({name: selection[name].to_numpy() for name in STATISTICS})
-    posterior = get_group(idata, "posterior")
-    if own_selection(idata) is None and posterior is not None:
+    if (
+        own_selection(idata) is None
+        and (posterior := draws_for(idata, selection, model)) is not None
+    ):
         errors = _chain_errors(selection, posterior)
     else:
         # A closed-form approximation has no Monte Carlo error.

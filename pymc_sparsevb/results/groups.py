@@ -120,6 +120,8 @@ def layout_dataset(regression: Regression, summary: Mapping[str, Array]) -> xr.D
             factor_reference=("factor", [variable.reference for variable in factors]),
             factor_is_positive=("factor", [variable.is_positive for variable in factors]),
         ).assign_coords(factor=[variable.name for variable in factors])
+        if any(floors := [variable.floor for variable in factors]):
+            dataset = dataset.assign(factor_floor=("factor", floors))
         if any(entries := [variable.entry for variable in factors]):
             dataset = dataset.assign(factor_entry=("factor", entries))
     return dataset.assign_attrs(variable_sizes=json.dumps(sizes))

@@ -160,7 +160,8 @@ def _is_diagonal(matrix: Array) -> bool:
 
 
 def _scalar_name(node: Apply) -> str:
-    return type(getattr(node.op, "scalar_op", None)).__name__
+    """A reduction, such as a product over an axis, has a scalar operation too."""
+    return type(node.op.scalar_op).__name__ if isinstance(node.op, Elemwise) else ""
 
 
 def _reciprocal(value: Known) -> Factor:

@@ -29,8 +29,14 @@ from pymc_sparsevb.graph.evaluate import Values, evaluate
 from pymc_sparsevb.graph.variables import distribution_name, random_output, substitute
 from pymc_sparsevb.reading.model_graph import Auxiliary, ModelGraph, ObservedVariable
 
-# The slabs that can be built anew, each with the place of its mean among its parameters.
-MEAN_PLACES = {pm.Normal: 0, pm.Laplace: 0, pm.Cauchy: 0, pm.StudentT: 1}
+# The slabs that can be built anew, and the keywords of their parameters. The mean is last but one.
+KEYWORDS = {
+    pm.Normal: ("mu", "sigma"),
+    pm.Laplace: ("mu", "b"),
+    pm.Cauchy: ("alpha", "beta"),
+    pm.StudentT: ("nu", "mu", "sigma"),
+}
+MEAN = -2
 OWN_TRANSFORMS = ("NoneType", "ZeroSumTransform", "SimplexTransform")  # they add no constraint
 LONGEST_AXIS = 5000  # of a walk or a zero sum, whose matrix is dense
 
@@ -90,8 +96,8 @@ def _next_rewrite(graph: ModelGraph) -> tuple[str, Rule] | None:
             return name, _mixture
         if isinstance(node.op, pm.Dirichlet) and node.outputs[1].type.shape[-1] == 2:
             return name, _two_shares
-        if kind := _slab_kind(node.op):
-            mean = node.op.dist_params(node)[MEAN_PLACES[kind]]
+        if _slab_kind(node.op):
+            mean = node.op.dist_params(node)[MEAN]
             if continuous.intersection(ancestors([mean], blockers=continuous)):
                 return name, _deviation
     return None
@@ -141,7 +147,7 @@ def _replace_draw(
 
 
 def _slab_kind(op: Any) -> Any:
-    return next((kind for kind in MEAN_PLACES if isinstance(op, kind)), None)
+    return next((kind for kind in KEYWORDS if isinstance(op, kind)), None)
 
 
 def _slab_parameters(name: str, draw: Variable) -> tuple[Any, list[Variable]]:
@@ -153,16 +159,20 @@ def _slab_parameters(name: str, draw: Variable) -> tuple[Any, list[Variable]]:
     return kind, list(draw.owner.op.dist_params(draw.owner))
 
 
+def _new_slab(kind: Any, parameters: list[Variable], shape: Shape) -> Variable:
+    return kind.dist(**dict(zip(KEYWORDS[kind], parameters, strict=True)), shape=shape)
+
+
 def _resized(name: str, draw: Variable, shape: Shape) -> Variable:
     """The same slab with a shape of plain numbers, which depends on no other draw."""
     kind, parameters = _slab_parameters(name, draw)
-    return kind.rv_op(*parameters, size=shape)
+    return _new_slab(kind, parameters, shape)
 
 
 def _deviation(name: str, draw: Variable, shape: Shape, _: Values) -> Rewrite:
     kind, parameters = _slab_parameters(name, draw)
-    mean, parameters[MEAN_PLACES[kind]] = parameters[MEAN_PLACES[kind]], pt.constant(0.0)
-    deviation = kind.rv_op(*parameters, size=shape)
+    mean, parameters[MEAN] = parameters[MEAN], pt.constant(0.0)
+    deviation = _new_slab(kind, parameters, shape)
     return mean + deviation, [_Part("deviation", deviation, draw - mean)]
 
 
@@ -182,7 +192,7 @@ def _zero_sum(name: str, draw: Variable, shape: Shape, _: Values) -> Rewrite:
     sigma, axes = draw.owner.op.dist_params(draw.owner)[0], range(-draw.owner.op.ndim_supp, 0)
     _check_length(name, max(shape[axes[0] :]))
     size = (*shape[: axes[0]], *(shape[axis] - 1 for axis in axes))
-    value = contrasts = pm.Normal.rv_op(0.0, sigma, size=size)
+    value = contrasts = pm.Normal.dist(0.0, sigma, shape=size)
     inverse = draw
     for axis in axes:
         basis = helmert(shape[axis])
@@ -203,11 +213,11 @@ def _mixture(name: str, draw: Variable, shape: Shape, centres: Values) -> Rewrit
     if len(components) == 1:  # one distribution, with the components along its last axis
         kind, parameters = _slab_parameters(name, components[0])
         halves = ([each[..., -k] for each in parameters] for k in range(2))
-        components = [kind.rv_op(*each, size=shape) for each in halves]
+        components = [_new_slab(kind, each, shape) for each in halves]
     is_atom = [isinstance(each.owner.op, pm.DiracDelta) for each in components]
     # An indicator must have a shared probability as it is, and switch an atom off.
     one = is_atom.index(False) if any(is_atom) else int(_second_rises(weights, centres))
-    indicator = pm.Bernoulli.rv_op(weights[..., one], size=shape)
+    indicator = pm.Bernoulli.dist(weights[..., one], shape=shape)
     choices, parts = [], []
     for k, component in enumerate(components):
         if is_atom[k]:
@@ -219,7 +229,7 @@ def _mixture(name: str, draw: Variable, shape: Shape, centres: Values) -> Rewrit
         inverse = pt.neq(draw, choices[1 - one]).astype(indicator.dtype)
     else:
         logs = [pt.log(weights[..., k]) + pm.logp(choices[k], draw) for k in (one, 1 - one)]
-        inverse = pm.Bernoulli.rv_op(pt.sigmoid(logs[0] - logs[1]))
+        inverse = pm.Bernoulli.dist(pt.sigmoid(logs[0] - logs[1]))
     value = pt.switch(indicator, choices[one], choices[1 - one])
     return value, [_Part("component", indicator, inverse), *parts]
 
@@ -234,7 +244,7 @@ def _second_rises(weights: Variable, centres: Values) -> bool:
 
 def _two_shares(name: str, draw: Variable, shape: Shape, _: Values) -> Rewrite:
     (counts,) = draw.owner.op.dist_params(draw.owner)
-    second = pm.Beta.rv_op(counts[..., 1], counts[..., 0], size=shape[:-1])
+    second = pm.Beta.dist(counts[..., 1], counts[..., 0], shape=shape[:-1])
     value = pt.stack([1 - second, second], axis=-1)
     return value, [_Part("second", second, draw[..., 1], keeps_dims=False)]
 

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import support_point
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.scalar import Exp, Mul, Pow, TrueDiv
+from pytensor.scalar import Add, Exp, Mul, Pow, TrueDiv
+from pytensor.tensor.shape import Shape
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.errors import UnsupportedModelError
@@ -91,7 +92,9 @@ def find_hyperparameters(
             _check_size(name, np.shape(centre), scales_slabs, len(continuous) < len(draws))
             is_ordered = _is_cutpoints(draw, np.size(centre), responses, constants)
             support = read_support(model[name], model, constants, is_ordered=is_ordered)
-            scales += read_scales(name, draw, np.asarray(centre), support, constants)
+            scales += read_scales(
+                name, draw, np.asarray(centre), support, _floor(draw, graph), constants
+            )
     return scales, rates
 
 
@@ -128,6 +131,21 @@ def _find_multipliers(graph: ModelGraph, continuous: set[Variable]) -> set[Varia
         elif every & slabs and (isinstance(operation, Mul | TrueDiv) or is_product(node.op)):
             found.update(*(each for each in inputs if not each & slabs))
     return found & continuous
+
+
+def _floor(draw: Variable, graph: ModelGraph) -> float:
+    """The small constant that is added to a variable wherever the model uses it, or 0."""
+    floors = set()
+    for node in toposort([*(each.variable for each in graph.observed), *graph.free.values()]):
+        if draw not in node.inputs or isinstance(node.op, Shape):
+            continue
+        others = [each for each in node.inputs if each is not draw]
+        is_sum = isinstance(getattr(node.op, "scalar_op", None), Add) and len(others) == 1
+        leaves = [each for each in ancestors(others) if each.owner is None] if is_sum else []
+        if len(leaves) != 1 or not isinstance(leaves[0], Constant) or leaves[0].data.size != 1:
+            return 0.0
+        floors.add(float(evaluate(others, {})[0].flat[0]))
+    return max(floors.pop(), 0.0) if len(floors) == 1 else 0.0
 
 
 def _check_size(

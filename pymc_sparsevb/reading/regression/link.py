@@ -31,6 +31,7 @@ ROUNDING_ERRORS = 4.5  # that a spelling of a link may add up
 # The link is compared at about so many predictors, and at least the second number for each entry.
 TEST_POINTS, LEAST_TEST_POINTS = 2000, 6
 BODY, TAILS = 9, (-1000, -30, 30, 1000)  # the grid's reach, and the far predictors that show a clip
+FAR_INTERCEPT = 5.0
 MAY_BE_UNDEFINED = 8  # the size of a predictor beyond which a spelling may give NaN
 
 
@@ -140,6 +141,12 @@ def _match(
         slope = np.where(is_fixed, np.median(slope[~is_fixed]), slope)
         if not (np.isfinite(slope).all() and slope.all()):
             return None
+        if (is_far := ~is_fixed & (np.abs(intercept) > FAR_INTERCEPT)).any():
+            # Out there the link has lost digits, so the line is measured again near its zero.
+            zero = np.where(is_far, -intercept / slope, 0.0)
+            near = link(function(np.array([zero, zero + 1 / slope])))
+            slope = np.where(is_far, (near[1] - near[0]) * slope, slope)
+            intercept = np.where(is_far, near[0] - slope * zero, intercept)
         scores = _test_scores(shape)
         found = function((scores - np.where(is_fixed, 0.0, intercept)) / slope)
         expected = mean(np.where(is_fixed, intercept, scores))

@@ -6,6 +6,7 @@ is the `ParameterMap` of families/parameters.py, which is then checked at random
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from pytensor.graph.traversal import ancestors
@@ -16,7 +17,12 @@ from pymc_sparsevb.families.family import Family
 from pymc_sparsevb.families.parameters import N_COORDINATES, ParameterMap
 from pymc_sparsevb.graph.evaluate import Values, evaluate
 from pymc_sparsevb.graph.program import compile_program
+from pymc_sparsevb.reading.affine import forms
+from pymc_sparsevb.reading.affine.interpret import interpret, known
 from pymc_sparsevb.reading.model_graph import ModelGraph
+from pymc_sparsevb.reading.regression.conditional import draws_at
+from pymc_sparsevb.reading.regression.link import read_predictor
+from pymc_sparsevb.reading.regression.priors import Priors
 from pymc_sparsevb.reading.regression.response import Response, as_rows
 from pymc_sparsevb.reading.regression.scale_tables import CELLS, ScaleVariable, scale_values
 
@@ -24,7 +30,6 @@ PROBES = np.array([0.9, -2.3, 11.0, -17.0])  # the log scales at which a curve i
 CHECKED_SPREADS = (0.5, 3.0)  # of the log scales, at the random points
 TOLERANCE = 1e-4  # in a coordinate; a curve's table is coarser than rounding
 DECIMALS = 10  # to which two rows' coordinates and loadings must agree, to share a class
-LARGEST_PREDICTOR = 12.0  # beyond it, a link may have lost the digits that would show a shift
 ENTRIES_AT_ONCE = 4_000_000
 LARGEST_COORDINATE = 1e30  # stands in for one that has overflowed, far out on a grid
 
@@ -42,6 +47,27 @@ class ParameterGraph:
     scales: Sequence[ScaleVariable]
     given: Values
     shapes: Sequence[tuple[int, ...]]
+    graph: ModelGraph
+    priors: Priors
+    draw_forms: Values  # of the indicators and the slabs
+
+    @classmethod
+    def of(
+        cls,
+        responses: Sequence[Response],
+        family: type[Family],
+        scales: Sequence[ScaleVariable],
+        data: Values,
+        shapes: Sequence[tuple[int, ...]],
+        graph: ModelGraph,
+        priors: Priors,
+        values: Values,
+    ) -> "ParameterGraph":
+        """With every indicator at 1 and every slab at 0. `values` has their forms."""
+        indicators, slabs = np.ones((1, len(priors.probability))), np.zeros((1, len(priors.switch)))
+        draws = draws_at(priors, values, indicators, slabs)
+        own = {draw: values[draw] for draw in draws}
+        return cls(responses, family, scales, data | draws, shapes, graph, priors, own)
 
     @property
     def is_ordered(self) -> bool:
@@ -72,15 +98,36 @@ class ParameterGraph:
                 tables[-1][:, j] = as_rows(response, next(remaining), shape)
         return np.vstack(tables)
 
-    def predictor(self, log_scales: Floats) -> Floats:
-        """NaN where it is too large to measure."""
-        arrays = evaluate([each.roles.linked for each in self.responses], self.inputs(log_scales))
-        with np.errstate(all="ignore"):
-            found = self.family.link(
-                np.concatenate(list(map(as_rows, self.responses, arrays, self.shapes)))
-            )
-        is_usable = np.abs(found) < LARGEST_PREDICTOR
-        return found if self.family.has_identity_link() else np.where(is_usable, found, np.nan)
+    def offset(self, log_scales: Floats) -> Floats:
+        """The predictor where every slab is zero. A link's own values would lose its digits."""
+        values = {v: known(x) for v, x in self.inputs(log_scales).items()} | self.draw_forms
+        zeros, pieces = (
+            (np.ones((1, len(self.priors.probability))), np.zeros((1, len(self.priors.switch)))),
+            [],
+        )
+        for response, shape in zip(self.responses, self.shapes, strict=True):
+            (linked,) = interpret([response.roles.linked], values)
+            predictor, _ = read_predictor(linked, response, self.graph, self.priors)
+            with np.errstate(invalid="ignore"):
+                pieces.append(as_rows(response, forms.values_at(predictor, *zeros)[0], shape))
+        return np.concatenate(pieces)
+
+    def shift(self, log_scales: Floats) -> Floats:
+        """How far these scales move the offset. It is NaN for a row with no exposure."""
+        with np.errstate(invalid="ignore"):
+            return self.offset(log_scales) - self.reference_offset
+
+    @cached_property
+    def reference_offset(self) -> Floats:
+        return self.offset(np.zeros(len(self.scales)))
+
+    @cached_property
+    def in_predictor(self) -> list[bool]:
+        """For each scale, whether the linked parameter depends on it other than through a prior."""
+        found = set(
+            ancestors([each.roles.linked for each in self.responses], blockers=self.draw_forms)
+        )
+        return [scale.draw in found for scale in self.scales]
 
 
 def find_parameters(responses: Sequence[Response], scales: Sequence[ScaleVariable]) -> list[bool]:
@@ -94,7 +141,6 @@ def find_parameters(responses: Sequence[Response], scales: Sequence[ScaleVariabl
 def measure_parameters(source: ParameterGraph, shift_powers: Floats | None = None) -> ParameterMap:
     """The map, with a class for each pair of `ParameterGraph.arrange`.
 
-    Every slab must be zero in `source.given`, so that the predictor shows nothing but a shift.
     With `shift_powers` from other rows, the predictor isn't run.
     """
     scales, zeros = source.scales, np.zeros(len(source.scales))
@@ -106,8 +152,6 @@ def measure_parameters(source: ParameterGraph, shift_powers: Floats | None = Non
             f"{'finite' if source.is_ordered else 'positive and finite'}."
         )
     loadings, curves = np.zeros((len(scales), *reference.shape)), np.zeros((len(scales), CELLS + 1))
-    in_linked = set(ancestors(each.roles.linked for each in source.responses))
-    in_linked = set() if shift_powers is not None else in_linked
     changes, shifts = [np.empty((0, N_COORDINATES))], [np.empty(0)]
     for number in np.flatnonzero(find_parameters(source.responses, scales)).tolist():
         points = np.outer(PROBES, np.eye(len(scales))[number])
@@ -121,9 +165,9 @@ def measure_parameters(source: ParameterGraph, shift_powers: Floats | None = Non
             curves[number] = scales[number].grid * heights[0] / PROBES[0]
         else:
             curves[number] = _tabulate_curve(source, number, largest) - reference[largest]
-        if scales[number].draw in in_linked and not source.is_ordered:
+        if shift_powers is None and source.in_predictor[number] and not source.is_ordered:
             changes.append(moved[0])
-            shifts.append(source.predictor(points[0]) - source.predictor(zeros))
+            shifts.append(source.shift(points[0]))
     is_known = np.isfinite(shift := np.concatenate(shifts))
     powers = np.linalg.lstsq(np.vstack(changes)[is_known], shift[is_known])[0]
     return ParameterMap(
@@ -138,14 +182,12 @@ def measure_parameters(source: ParameterGraph, shift_powers: Floats | None = Non
     )
 
 
-def check_parameters(
-    source: ParameterGraph, mapping: ParameterMap, coefficients: Values, graph: ModelGraph
-) -> None:
+def check_parameters(source: ParameterGraph, mapping: ParameterMap, coefficients: Values) -> None:
     """Refuse parameters that the map doesn't describe. `coefficients` are random values."""
-    rng, zeros = np.random.default_rng(0), np.zeros(len(source.scales))
+    graph, rng, zeros = source.graph, np.random.default_rng(0), np.zeros(len(source.scales))
     elsewhere = replace(source, given=source.given | coefficients)
     roles = " or ".join(source.responses[0].roles.others)
-    subject = f"The {roles} of {graph.response_names}"
+    subject = f"The {'row of ' * source.is_ordered}{roles} of {graph.response_names}"
     if not np.allclose(elsewhere.coordinates(zeros), mapping.reference, 0, TOLERANCE):
         raise UnsupportedModelError(
             f"{subject} depends on the regression's coefficients, and only the predictor may. "
@@ -164,7 +206,9 @@ def check_parameters(
                 "transform=pm.distributions.transforms.ordered. Or use pm.sample."
             )
         shift = 0.0 if source.is_ordered else (expected - mapping.reference) @ mapping.shift_powers
-        if (np.abs(source.predictor(point) - source.predictor(zeros) - shift) > TOLERANCE).any():
+        if (moving & source.in_predictor).any() and (
+            np.abs(source.shift(point) - shift) > TOLERANCE
+        ).any():
             raise UnsupportedModelError(
                 f"{subject} also changes its predictor, and not only by a multiple of its log. "
                 "Keep it out of the predictor, or use pm.sample."

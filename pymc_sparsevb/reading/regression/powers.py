@@ -66,7 +66,7 @@ def read_powers(
         prior, design, noise = np.split(first.round(POWER_DECIMALS), edges)
         agrees = np.isclose(first, second, atol=10.0**-POWER_DECIMALS)
         if agrees[: edges[1]].all():
-            if not agrees.all() or np.ptp(noise):
+            if (np.abs(first - second)[edges[1] :] > ROUNDING).any() or np.ptp(noise):
                 raise IrregularNoiseError(f"{name!r} doesn't multiply all of the noise alike.")
             return Powers(prior.reshape(2, -1), design.reshape(2, -1), noise[0])
     raise not_a_scale(name)

@@ -30,7 +30,7 @@ from pymc_sparsevb.reading.regression.new_groups import NewGroups
 from pymc_sparsevb.reading.regression.new_rows import NewMean, Replacement, interpret_new_rows
 from pymc_sparsevb.reading.regression.parameters import ParameterGraph, measure_parameters
 from pymc_sparsevb.reading.regression.priors import Priors, known_arrays, read_priors
-from pymc_sparsevb.reading.regression.read import at_references, at_zero, read_rewritten
+from pymc_sparsevb.reading.regression.read import at_references, read_rewritten
 from pymc_sparsevb.reading.regression.response import Response, read_responses
 from pymc_sparsevb.reading.regression.scale_tables import ScaleVariable
 
@@ -133,15 +133,11 @@ def _read_new_rows(
     shapes, mapping = [each.shape for each in predictors], None
     if needs_parameters:
         # The graph itself can't look up a new group, so the shift is measured on the fitted rows.
-        given |= at_zero(priors, current)
         old = [current[each].shape for each in means]
-        powers = measure_parameters(
-            ParameterGraph(responses, family, scales, given, old)
-        ).shift_powers
-        given |= {variable: each.value.array for variable, each in replacements.items()}
-        mapping = measure_parameters(
-            ParameterGraph(responses, family, scales, given, shapes), powers
-        )
+        source = ParameterGraph.of(responses, family, scales, given, old, graph, priors, current)
+        arrays = {variable: each.value.array for variable, each in replacements.items()}
+        anew = replace(source, given=source.given | arrays, shapes=shapes)
+        mapping = measure_parameters(anew, measure_parameters(source).shift_powers)
     if len(predictors) > 1:
         predictor = join(
             0, [forms.gather(each, np.arange(prod(each.shape))) for each in predictors]

@@ -82,7 +82,7 @@ def with_products(graph: ModelGraph, constants: Values) -> ModelGraph | None:
     changes |= {draws[name]: pt.as_tensor(np.ones_like(centres[draws[name]])) for name in names}
     for slab, mask in zip(slabs, masks, strict=True):
         if (mask != -1).any():
-            changes[slab] = slab * switches[mask.reshape(np.shape(centres[slab]))]
+            changes[slab] = slab * switches[mask].reshape(np.shape(centres[slab]))
     source = next(
         name
         for name, draw in draws.items()
@@ -198,8 +198,8 @@ def _new_indicator(
             [graph.free[name].ravel()], {draw: own * np.ones(np.shape(centres[draw]))}
         )
     owns = np.array([each.own for each in products])
-    included = pm.Bernoulli.rv_op(
-        is_allowed * pt.concatenate([*probabilities, [1.0]])[owns], size=len(owns)
+    included = pm.Bernoulli.dist(
+        is_allowed * pt.concatenate([*probabilities, [1.0]])[owns], shape=len(owns)
     )
     return included, (is_allowed * pt.concatenate([flat, [1]])[owns]).astype(included.dtype)
 

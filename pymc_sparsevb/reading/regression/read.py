@@ -23,7 +23,6 @@ from pymc_sparsevb.reading.regression.auxiliary import with_auxiliaries
 from pymc_sparsevb.reading.regression.conditional import (
     Conditional,
     check_against_graph,
-    draws_at,
     random_point,
     read_conditional,
 )
@@ -106,14 +105,20 @@ def read_regression(
     except UnsupportedModelError as error:
         if _may_suit_fit_im(model):
             error.args = (f"{error} With no indicators, this may be a model for fit_im.",)
-        elif model.observed_RVs and not model.discrete_value_vars:
+        elif model.observed_RVs and not _has_indicators(model):
             error.args = (f"{error} {WITHOUT_INDICATORS}",)
         raise
 
 
+def _has_indicators(model: pm.Model) -> bool:
+    """A mixture has them too, inside it."""
+    mixtures = (isinstance(getattr(v.owner, "op", None), pm.Mixture) for v in model.free_RVs)
+    return bool(model.discrete_value_vars) or any(mixtures)
+
+
 def _may_suit_fit_im(model: pm.Model) -> bool:
     """fit_im ignores priors, so none may be there to shrink coefficients or to tie them."""
-    if not model.observed_RVs or model.discrete_value_vars:
+    if not model.observed_RVs or _has_indicators(model):
         return False
     for variable in model.free_RVs:
         node = random_output(lower_dims([variable])[0]).owner
@@ -229,11 +234,19 @@ def _read_family(
     family: Family
     if issubclass(read.family, FormulaFamily):
         shapes = [each.shape for each in read.observations]
-        zeros = at_zero(read.priors, read.values)
-        source = ParameterGraph(responses, read.family, scales, known_arrays(given) | zeros, shapes)
+        source = ParameterGraph.of(
+            responses,
+            read.family,
+            scales,
+            known_arrays(given),
+            shapes,
+            graph,
+            read.priors,
+            read.values,
+        )
         mapping = measure_parameters(source)
         coefficients, _ = random_point(read, problem, 1.0, 1.0, np.random.default_rng(0))
-        check_parameters(source, mapping, coefficients, graph)
+        check_parameters(source, mapping, coefficients)
         pairs = zip(responses, read.observations, strict=True)
         sides = np.concatenate([read_sides(graph, each, read.values, y) for each, y in pairs])
         family = read.family.with_rows(read.y, read.weights, sides, mapping)
@@ -244,12 +257,6 @@ def _read_family(
         family.take(rows).check_data(response.name)
     is_certain = _certain_rows(read, graph, layout_only=False)
     return replace(family, y=family.y * ~is_certain, weights=family.weights * ~is_certain)
-
-
-def at_zero(priors: Priors, values: Values) -> Values:
-    """Every indicator at 1, and every slab at 0."""
-    indicators, slabs = np.ones((1, len(priors.probability))), np.zeros((1, len(priors.switch)))
-    return draws_at(priors, values, indicators, slabs)
 
 
 def observed_rows(regression: Regression) -> Flags:

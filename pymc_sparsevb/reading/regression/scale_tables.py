@@ -26,12 +26,16 @@ MARGIN = 1e-11  # as a share of the reach, it keeps the grid's ends inside the s
 # A tail counts as straight if its log density is off by no more than this, plus this much for
 # each unit of distance.
 TAIL_ERROR, TAIL_SLOPE_ERROR = 0.1, 0.05
+NEAR_ZERO, POLE = np.array([1e-9, 1e-3]), 0.1  # two shares of a floor, and a fall between them
 LARGEST_EXPONENT = 600  # keeps a scale finite
 
 
 @dataclass(frozen=True, eq=False)
 class ScaleVariable:
-    """An entry of a variable. At the log scale u it is reference * exp(u), or reference + u."""
+    """An entry of a variable. At the log scale u it is reference * exp(u), or reference + u.
+
+    If the model always adds a `floor` to it, as in sigma + 1e-6, exp(u) multiplies that sum.
+    """
 
     name: str
     draw: Variable
@@ -43,21 +47,22 @@ class ScaleVariable:
     grid: Floats
     log_density: Floats  # of u
     bounded: tuple[bool, bool]
+    floor: float = 0.0
 
     @property
     def label(self) -> str:
         return entry_label(self.name, [self.entry] if prod(self.shape) > 1 else [])
 
     def log_scale(self, value: Floats) -> Floats:
-        return np.log(value / self.reference) if self.is_positive else value - self.reference
+        if not self.is_positive:
+            return value - self.reference
+        return np.log((value + self.floor) / (self.reference + self.floor))
 
     def value(self, log_scale: Floats | float) -> Floats:
-        shifted = self.reference + np.asarray(log_scale)
-        return (
-            self.reference * np.exp(np.clip(log_scale, -LARGEST_EXPONENT, LARGEST_EXPONENT))
-            if self.is_positive
-            else shifted
-        )
+        if not self.is_positive:
+            return self.reference + np.asarray(log_scale)
+        factor = np.exp(np.clip(log_scale, -LARGEST_EXPONENT, LARGEST_EXPONENT))
+        return (self.reference + self.floor) * factor - self.floor
 
 
 def scale_values(scales: Sequence[ScaleVariable], log_scales: Floats) -> dict[Variable, Floats]:
@@ -83,7 +88,12 @@ def entry_log_priors(draw: Variable, shape: tuple[int, ...], constants: Values) 
 
 
 def read_scales(
-    name: str, draw: Variable, centre: Floats, support: tuple[Floats, Floats], constants: Values
+    name: str,
+    draw: Variable,
+    centre: Floats,
+    support: tuple[Floats, Floats],
+    floor: float,
+    constants: Values,
 ) -> list[ScaleVariable]:
     """One for each entry. `centre` has the variable's shape, and is a typical value."""
     bounds = np.column_stack([np.broadcast_to(end, centre.shape).ravel() for end in support])
@@ -103,6 +113,9 @@ def read_scales(
             empty,
             (False, False),
         )
+        # A density that is infinite at zero can't be tabulated up to it.
+        if floor and is_positive and not -np.diff(log_prior(floor * NEAR_ZERO)).item() > POLE:
+            blank = replace(blank, floor=floor)
         scales.append(_fit_grid(blank, bounds[entry]))
     return scales
 
@@ -133,7 +146,7 @@ def _fit_grid(blank: ScaleVariable, bounds: Floats) -> ScaleVariable:
 
 def _tabulate(scale: ScaleVariable, bounds: Floats, reach: float) -> ScaleVariable:
     with np.errstate(divide="ignore"):
-        limits = np.log(bounds / scale.reference) if scale.is_positive else bounds - scale.reference
+        limits = scale.log_scale(bounds)
     low, high = np.clip(limits, -reach, reach)
     margin = MARGIN * reach
     grid = np.linspace(low + margin, high - margin, CELLS + 1)
@@ -155,8 +168,7 @@ def _check_tails(scale: ScaleVariable, whole: ScaleVariable) -> None:
     Beyond a shrunken grid the log density is taken as straight, and a heavy tail may bend.
     """
     density, cell = scale.log_density, scale.grid[1] - scale.grid[0]
-    shift = scale.reference - whole.reference
-    shift = np.log(scale.reference / whole.reference) if scale.is_positive else shift
+    shift = whole.log_scale(np.array(scale.reference))
     log_scales, true = whole.grid - shift, whole.log_density - scale.is_positive * shift
     for end, inner, outwards in ((0, 1, -1), (-1, -2, 1)):
         distance = outwards * (log_scales - scale.grid[end])

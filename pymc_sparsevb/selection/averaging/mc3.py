@@ -29,7 +29,7 @@ from pymc_sparsevb.selection.averaging.mc3_kernel import (
 from pymc_sparsevb.selection.averaging.scoring import Average
 from pymc_sparsevb.selection.averaging.space import ModelSpace
 from pymc_sparsevb.selection.averaging.sums import INCLUSION, TOTAL_WEIGHT, empty_sums
-from pymc_sparsevb.selection.problem.heredity import family_flips
+from pymc_sparsevb.selection.problem.heredity import family_flips, parent_swaps
 
 LEAST_CHAINS = 4  # fewer might all stay in one mode
 WARM_UP_ROUNDS = 4  # each of half the length
@@ -133,7 +133,7 @@ def _first_proposals(space: ModelSpace, modes: Flags, rng: np.random.Generator) 
     keys, (first, second) = rng.integers(1, 2**63, space.n_groups), np.triu_indices(len(modes), 1)
     partners = _partners(space.design.columns[space.starts[:-1]])
     heredity = space.prior.dependence.heredity
-    sets = family_flips(heredity)[0] if heredity else []
+    sets = family_flips(heredity)[0] + parent_swaps(heredity)[0] if heredity else []
     families = np.full((len(sets), max(map(len, sets), default=0)), -1)
     for row, groups in zip(families, sets, strict=True):
         row[: len(groups)] = groups

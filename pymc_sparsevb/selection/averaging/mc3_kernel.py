@@ -33,7 +33,7 @@ class Proposals(NamedTuple):
     groups: Indices  # to pick from evenly; doubtful ones are repeated
     partners: Indices  # of each group: those most like it or linked to it, which may flip with it
     mode_jumps: Flags  # for each pair of modes, the groups in which they differ
-    families: Indices  # each row is a set of `family_flips`, padded with -1
+    families: Indices  # each row is a set of relatives to flip together, padded with -1
     keys: Array  # a model's key is the exclusive or of its groups' keys
     found: Array  # the keys of the set that is treated exactly, in order
 

@@ -11,7 +11,7 @@ from pymc_sparsevb.arrays import Flags, Floats, Indices, runs
 from pymc_sparsevb.selection.linear.sites import Sites
 from pymc_sparsevb.selection.mcmc.kernel.state import Schedule
 from pymc_sparsevb.selection.mcmc.pair_proposals import PairOdds
-from pymc_sparsevb.selection.problem.heredity import family_flips
+from pymc_sparsevb.selection.problem.heredity import Heredity, family_flips, parent_swaps
 from pymc_sparsevb.selection.problem.regression import Problem
 
 COLLAPSED_COST = 0.25  # of moving one more collapsed column, beside that of an uncollapsed move
@@ -78,18 +78,12 @@ def make_schedule(
     flips, sizes = groups.columns_of(np.append(singles, pairs))
     sizes = np.append(sizes[: len(singles)], sizes[len(singles) :].reshape(-1, 2).sum(axis=1))
     if (heredity := problem.model_prior.heredity) is not None:
-        sets, children = family_flips(heredity)
-        own_rates = single_rates[:, np.searchsorted(singles, children)]
+        sets, own_rates = _relatives(heredity, single_rates, singles, guesses.max(axis=0))
         columns = [groups.columns_of(np.array(each))[0] for each in sets]
-        flips, sizes = (
-            np.concatenate([flips, *columns]),
-            np.append(sizes, list(map(len, columns))).astype(np.intp),
-        )
-        first, second = (
-            np.append(old, [each[k] for each in sets]).astype(np.intp)
-            for old, k in ((first, 0), (second, -1))
-        )
-        rates = np.hstack([rates, own_rates])
+        flips = np.concatenate([flips, *columns])
+        sizes = np.append(sizes, np.fromiter(map(len, columns), np.intp))
+        ends = np.array([(each[0], each[-1]) for each in sets], np.intp).reshape(-1, 2).T
+        (first, second), rates = np.hstack([[first, second], ends]), np.hstack([rates, own_rates])
     starts, of_pairs = sizes.cumsum() - sizes, slice(len(singles), len(singles) + len(pairs))
     rates *= np.maximum.reduceat(effort[flips], starts) if len(flips) else 1.0
     # Pairs are remembered at their best, and many look good from states that are seldom seen.
@@ -124,6 +118,21 @@ def make_schedule(
         collapsed_step_size=collapsed_step_size,
         uncollapsed_step_size=uncollapsed_step_size,
     )
+
+
+def _relatives(
+    heredity: Heredity, single_rates: Floats, singles: Indices, inclusion: Floats
+) -> tuple[list[list[int]], Floats]:
+    """The sets of groups that heredity makes flip together, and their rates.
+
+    A child and its parents go at the child's own rates. Two parents trade places about as often as
+    their child is in.
+    """
+    (families, children), (swaps, needing) = family_flips(heredity), parent_swaps(heredity)
+    swap_rates = np.zeros((4, len(swaps)))
+    swap_rates[BOTH_OUT + 1 : BOTH_IN] = np.maximum(inclusion[needing], LEAST_PROBABILITY_OUT)
+    own_rates = single_rates[:, np.searchsorted(singles, children)]
+    return families + swaps, np.hstack([own_rates, swap_rates])
 
 
 def _single_rates(

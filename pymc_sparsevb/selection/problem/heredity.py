@@ -95,6 +95,18 @@ def family_flips(heredity: Heredity) -> tuple[list[list[int]], Indices]:
     return sets, np.array(children, np.intp)
 
 
+def parent_swaps(heredity: Heredity) -> tuple[list[list[int]], Indices]:
+    """The pairs of parents of which a child needs only one, and the child of each."""
+    width = heredity.parents.shape[1]
+    is_enough = heredity.probabilities[:, 1 << np.arange(width)] != 0
+    pairs, children = [], []
+    for child, parents, enough in zip(heredity.children, heredity.parents, is_enough, strict=True):
+        for pair in combinations(sorted(set(parents[enough].tolist()) - {child}), 2):
+            pairs.append(list(pair))
+            children.append(child)
+    return pairs, np.array(children, np.intp)
+
+
 @macro
 def _probability(heredity: Heredity, child: int, included: Flags) -> float:
     state = 0

@@ -38,7 +38,7 @@ def check_proper(problem: Problem, labels: list) -> None:
             _check_noise(problem, scale, int(flat.sum()))
         elif scale.is_parameter and not scale.is_proper:
             raise UnsupportedModelError(
-                f"{scale.name!r} has an improper prior, which a parameter of a "
+                f"{scale.name!r} has an improper prior, which a parameter of the "
                 f"{problem.likelihood.name} response can't have here. Give it a proper one, such "
                 "as pm.HalfNormal, or pm.Normal for a cutpoint or a log."
             )
