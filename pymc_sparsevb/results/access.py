@@ -1,12 +1,10 @@
 """Get at the effects in a result, whether ours or pm.sample's."""
 
 import json
-from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from numbers import Real
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import xarray as xr
 from pytensor.graph.basic import Variable
@@ -16,10 +14,10 @@ from pymc_sparsevb.arrays import Array, Flags, Floats
 from pymc_sparsevb.compat import Result, get_group
 from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.graph.evaluate import evaluate
-from pymc_sparsevb.graph.program import compile_program
-from pymc_sparsevb.graph.variables import lower_dims, random_output
-from pymc_sparsevb.reading.regression.priors import known_arrays
-from pymc_sparsevb.reading.regression.read import Regression, read_regression
+from pymc_sparsevb.graph.variables import lower_dims
+from pymc_sparsevb.reading.regression.read import read_regression
+from pymc_sparsevb.results.auxiliary import with_inverses
+from pymc_sparsevb.results.draws import count_draws, flat_draws, in_order
 from pymc_sparsevb.results.groups import FORMAT_VERSION, draw_totals, layout_dataset
 
 SUMMARIES = ["sd_if_included", "pip_mcse", "mean_mcse", "sd_mcse", "ess", "r_hat", "sampling_share"]
@@ -61,34 +59,7 @@ def draws_for(idata: Result, selection: xr.Dataset, model: pm.Model | None) -> x
     if posterior is None or model is None or not missing_variables(selection, posterior):
         return posterior
     data = {name: x for name, x in fitted_data(idata, model).items() if x is not None}
-    return _with_inverses(posterior, read_regression(model, data, layout_only=True), model)
-
-
-def _with_inverses(posterior: xr.Dataset, regression: Regression, model: pm.Model) -> xr.Dataset:
-    graph = regression.graph
-    inverses = {k: each.inverse for k, each in graph.auxiliary.items() if k not in posterior}
-    behind = set(
-        ancestors(inverses.values(), blockers=list(map(random_output, graph.declared.values())))
-    )
-    needed = {name: v for name, v in graph.declared.items() if random_output(v) in behind}
-    if not inverses or not set(needed) <= set(posterior):
-        return posterior
-    ordered, dims, draws = posterior, _sample_dims(posterior), {}
-    for dim, labels in model.coords.items():
-        ordered = in_order(ordered, dim, labels or ())
-    for name, variable in needed.items():
-        array = ordered[name].transpose(*dims, ...).to_numpy()
-        draws[variable] = array.reshape(count_draws(posterior), *array.shape[len(dims) :])
-    data = {v: x for v, x in known_arrays(regression.values).items() if v.owner is None}
-    leading = [posterior.sizes[dim] for dim in dims]
-    program = compile_program({v: x[0] for v, x in draws.items()}, list(inverses.values()), data)
-    arrays = program(*(np.moveaxis(x, 0, -1) for x in draws.values()), rng=np.random.default_rng(0))
-    for name, array in zip(inverses, arrays, strict=True):
-        own = [f"{name}_dim_{axis}" for axis in range(array.ndim - 1)]
-        posterior = posterior.assign(
-            {name: (own + dims, array.reshape(*array.shape[:-1], *leading))}
-        )
-    return posterior
+    return with_inverses(posterior, read_regression(model, data, layout_only=True), model)
 
 
 def own_selection(idata: Result) -> xr.Dataset | None:
@@ -140,7 +111,7 @@ def get_selection(
         regression = read_regression(model, data, layout_only=True)
         layout, posterior = (
             layout_dataset(regression, {}),
-            _with_inverses(posterior, regression, model),
+            with_inverses(posterior, regression, model),
         )
     elif posterior is not None and like is not None:
         layout = like.drop_vars(SUMMARIES, errors="ignore")
@@ -200,35 +171,11 @@ def _gives_the_same_response(idata: Result, model: pm.Model, variable: Variable)
     return False
 
 
-def flat_draws(posterior: xr.Dataset, name: str) -> Array:
-    """One row for each draw of each chain, and one column for each entry of the variable."""
-    draws = posterior[name].transpose(*_sample_dims(posterior), ...).to_numpy()
-    return draws.reshape(count_draws(posterior), -1)
-
-
-def count_draws(posterior: xr.Dataset) -> int:
-    return int(np.prod([posterior.sizes[dim] for dim in _sample_dims(posterior)]))
-
-
-def _sample_dims(posterior: xr.Dataset) -> list[str]:
-    return [dim for dim in ("chain", "draw") if dim in posterior.dims]
-
-
 def slab_labels(layout: xr.Dataset) -> dict[str, list[str]]:
     """For each slab variable, its coefficients' labels in the order of its entries."""
     names, labels = layout["slab_variable"].to_numpy(), layout["coefficient"].to_numpy().astype(str)
     order = np.argsort(layout["slab_entry"].to_numpy(), kind="stable")
     return {name: labels[order[names[order] == name]].tolist() for name in set(names)}
-
-
-def in_order(posterior: xr.Dataset, dim: Hashable, labels: Sequence[object]) -> xr.Dataset:
-    """Undo a reordering of a dim that has just these labels, since draws are read by position."""
-    if dim in ("chain", "draw") or posterior.sizes.get(dim) != len(labels):
-        return posterior
-    found, wanted = pd.Index(map(str, posterior[dim].values)), pd.Index(map(str, labels))
-    if found.is_unique and found.isin(wanted).all() and not found.equals(wanted):
-        return posterior.isel({dim: found.get_indexer(wanted)})
-    return posterior
 
 
 def inclusion_draws(layout: xr.Dataset, posterior: xr.Dataset, columns: Flags | slice) -> Flags:

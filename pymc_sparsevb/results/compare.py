@@ -15,13 +15,13 @@ from pymc_sparsevb.compat import Result, get_group
 from pymc_sparsevb.diagnostics import mixing
 from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.results.access import (
-    count_draws,
     draws_for,
     effect_draws,
     get_selection,
     own_group,
     own_selection,
 )
+from pymc_sparsevb.results.draws import count_draws
 from pymc_sparsevb.results.groups import coefficient_index
 from pymc_sparsevb.results.parameters import parameter_tables
 

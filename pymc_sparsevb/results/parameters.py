@@ -10,7 +10,7 @@ import xarray as xr
 from pymc_sparsevb.compat import Result, get_group
 from pymc_sparsevb.diagnostics import mixing
 from pymc_sparsevb.errors import entry_label, quoted
-from pymc_sparsevb.results.access import flat_draws
+from pymc_sparsevb.results.draws import flat_draws
 
 
 def parameter_tables(

@@ -21,19 +21,17 @@ from pymc_sparsevb.reading.regression.priors import ON, FreeVariable, Priors
 from pymc_sparsevb.reading.regression.read import read_regression
 from pymc_sparsevb.results.access import (
     all_coefficients,
-    count_draws,
     draws_for,
     effect_draws,
     fitted_data,
-    flat_draws,
     get_draws,
     get_selection,
-    in_order,
     interval_tails,
     missing_variables,
     own_selection,
     slab_labels,
 )
+from pymc_sparsevb.results.draws import count_draws, flat_draws, in_order
 from pymc_sparsevb.results.models import single_model_effects
 
 CHUNK_ENTRIES = 8_000_000

@@ -12,7 +12,7 @@ from pymc_sparsevb.errors import quoted
 from pymc_sparsevb.fitters.questions.ask import asking, contour
 from pymc_sparsevb.fitters.questions.inference import Inference
 from pymc_sparsevb.reading.parametric.space import Selection
-from pymc_sparsevb.results.access import flat_draws
+from pymc_sparsevb.results.draws import flat_draws
 from pymc_sparsevb.results.plots import add_legend, get_axes, shorten
 
 if TYPE_CHECKING:

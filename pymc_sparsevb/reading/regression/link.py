@@ -35,6 +35,10 @@ FAR_INTERCEPT = 5.0
 MAY_BE_UNDEFINED = 8  # the size of a predictor beyond which a spelling may give NaN
 
 
+class NonlinearError(UnsupportedModelError):
+    """The mean is no link of a predictor that is linear in each indicator and each slab."""
+
+
 def read_predictor(
     mean: Value, response: Response, graph: ModelGraph, priors: Priors
 ) -> tuple[Form, type[Family]]:
@@ -55,7 +59,7 @@ def read_predictor(
                 scaled = forms.multiply(base, forms.constant(slope))
                 return Form(mean.shape, scaled.parts + forms.constant(intercept).parts), family
     node = first_nonlinear_node(mean)
-    raise UnsupportedModelError(
+    raise NonlinearError(
         f"{subject} is not the {names} mean of a predictor that is linear in the "
         f"coefficients. The first step that isn't linear is {node.op} of "
         f"{graph.names_behind(node.inputs) or 'a draw that is no variable of the model'}. {ADVICE}"

@@ -20,7 +20,7 @@ from pymc_sparsevb.errors import UnsupportedModelError
 from pymc_sparsevb.graph.draw_by_draw import BATCHING_FAILURES
 from pymc_sparsevb.graph.evaluate import Values, evaluate
 from pymc_sparsevb.graph.program import compile_program
-from pymc_sparsevb.graph.variables import random_output, substitute
+from pymc_sparsevb.graph.variables import is_random, random_output, substitute
 from pymc_sparsevb.reading.model_graph import Auxiliary, ModelGraph
 from pymc_sparsevb.reading.regression.auxiliary import typical_values
 from pymc_sparsevb.reading.regression.priors import is_slab, probability_of
@@ -55,7 +55,8 @@ def with_products(graph: ModelGraph, constants: Values) -> ModelGraph | None:
     """The same model with an indicator for each product. None if no coefficient has several."""
     draws = {name: random_output(variable) for name, variable in graph.free.items()}
     names = [name for name, draw in draws.items() if not draw.dtype.startswith("float")]
-    if not names:
+    linked = [each.roles.linked for each in read_responses(graph)]
+    if not names or is_random(linked, draws.values()):
         return None
     centres = typical_values(graph, constants)
     sizes = [np.size(centres[draws[name]]) for name in names]
@@ -64,7 +65,7 @@ def with_products(graph: ModelGraph, constants: Values) -> ModelGraph | None:
     slabs = [draw for draw in draws.values() if is_slab(draw)]
     settings = random_settings(sum(sizes))
     given = _as_draws(graph, names, centres, settings)
-    if (acts := _which_act(graph, slabs, given, centres)) is None:
+    if (acts := _which_act(linked, slabs, given, centres)) is None:
         return None
     _, first, of_entry = np.unique(
         np.packbits(acts, axis=0), return_index=True, return_inverse=True, axis=1
@@ -120,10 +121,10 @@ def _as_draws(graph: ModelGraph, names: list[str], centres: Values, settings: Fl
 
 
 def _which_act(
-    graph: ModelGraph, slabs: list[Variable], given: Values, centres: Values
+    linked: list[Variable], slabs: list[Variable], given: Values, centres: Values
 ) -> Flags | None:
     """For each setting and each slab entry, whether the predictor depends on that entry."""
-    linked, rng = [each.roles.linked for each in read_responses(graph)], np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     constants = {v: 0 * x if v in slabs else x for v, x in centres.items() if v not in given}
     examples = {draw: array[..., 0] for draw, array in given.items()}
     try:

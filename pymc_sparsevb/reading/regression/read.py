@@ -11,19 +11,15 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_sparsevb.arrays import Array, Flags, Floats, Indices
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
-from pymc_sparsevb.families.family import Family
-from pymc_sparsevb.families.formulas import FormulaFamily
 from pymc_sparsevb.families.gaussian import Gaussian
 from pymc_sparsevb.graph.evaluate import Values, evaluate
 from pymc_sparsevb.graph.variables import lower_dims, random_output
-from pymc_sparsevb.reading.affine.forms import ABSENT
 from pymc_sparsevb.reading.affine.interpret import known
 from pymc_sparsevb.reading.model_graph import ModelGraph, read_graph
 from pymc_sparsevb.reading.regression.auxiliary import with_auxiliaries
 from pymc_sparsevb.reading.regression.conditional import (
     Conditional,
     check_against_graph,
-    random_point,
     read_conditional,
 )
 from pymc_sparsevb.reading.regression.data import replace_data
@@ -39,12 +35,11 @@ from pymc_sparsevb.reading.regression.hyperparameters import (
     find_hyperparameters,
 )
 from pymc_sparsevb.reading.regression.labels import Label, label_coefficients
+from pymc_sparsevb.reading.regression.likelihood import certain_rows, read_family
+from pymc_sparsevb.reading.regression.link import NonlinearError
 from pymc_sparsevb.reading.regression.mixtures import put_slabs_first
 from pymc_sparsevb.reading.regression.parameters import (
-    ParameterGraph,
-    check_parameters,
     find_parameters,
-    measure_parameters,
 )
 from pymc_sparsevb.reading.regression.powers import (
     PROBES,
@@ -53,11 +48,11 @@ from pymc_sparsevb.reading.regression.powers import (
     not_a_scale,
     read_powers,
 )
-from pymc_sparsevb.reading.regression.priors import OFF, ON, Priors, known_arrays, read_priors
+from pymc_sparsevb.reading.regression.priors import OFF, ON, Priors, known_arrays
 from pymc_sparsevb.reading.regression.products import with_products
-from pymc_sparsevb.reading.regression.response import Response, read_responses, read_sides
+from pymc_sparsevb.reading.regression.rates import read_sources, shared_probability
+from pymc_sparsevb.reading.regression.response import Response, read_responses
 from pymc_sparsevb.reading.regression.scale_tables import ScaleVariable, scale_values
-from pymc_sparsevb.selection.problem.beta_binomial import BetaBinomial
 from pymc_sparsevb.selection.problem.model_prior import ModelPrior
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.problem.scales import Scale
@@ -68,9 +63,6 @@ WITHOUT_INDICATORS = (
     "The model has no indicators to sample, so pm.sample suits it. To select variables here, write "
     'X @ (pm.Bernoulli("gamma", 0.1, shape=p) * pm.Normal("beta", 0, 1, shape=p)).'
 )
-# Each inclusion probability is marked with a random value in this range, and recognised this
-# closely.
-MARK_RANGE, MARK_TOLERANCE = (0.1, 0.9), 1e-13
 
 
 @dataclass(frozen=True)
@@ -139,7 +131,7 @@ def read_rewritten(
     graph = with_auxiliaries(model, graph, known_arrays(given))
     try:
         return read(graph, dict(given))
-    except UnsupportedModelError:
+    except NonlinearError:
         # Looking for products of indicators takes longer than reading a model that has none.
         if (rewritten := with_products(graph, known_arrays(given))) is None:
             raise
@@ -194,13 +186,13 @@ def _read_as(
             raise not_a_scale(scale.name) from error
         powers[scale] = read_powers(scale.name, base, probes, may_shift=is_parameter)
         made.append(_make_scale(scale, powers[scale], base.design, is_parameter))
-    sources = _read_sources(model, graph, given, rates, base)
-    prior = replace(problem.model_prior, shared=_shared_probability(rates, sources, problem))
+    sources = read_sources(model, graph, given, rates, base)
+    prior = replace(problem.model_prior, shared=shared_probability(rates, sources, problem))
     if children := read_children(base, graph, known_arrays(given), rates, sources):
         prior = with_parentage(prior, children, base)
     problem = replace(problem, scales=tuple(made), model_prior=prior)
     if not layout_only:
-        family = _read_family(base, problem, graph, responses, scales, given)
+        family = read_family(base, problem, graph, responses, scales, given)
         problem = with_shaped_priors(replace(problem, likelihood=family), base, model, graph)
     problem, swapped = put_slabs_first(problem)
     problem, shift = with_cutpoint_shift(problem, scales, len(labels))
@@ -220,43 +212,6 @@ def _read_as(
         cutpoint_shift=shift,
         children=children,
     )
-
-
-def _read_family(
-    read: Conditional,
-    problem: Problem,
-    graph: ModelGraph,
-    responses: list[Response],
-    scales: list[ScaleVariable],
-    given: Values,
-) -> Family:
-    """The family with its data, which are checked one observed variable at a time."""
-    family: Family
-    if issubclass(read.family, FormulaFamily):
-        shapes = [each.shape for each in read.observations]
-        source = ParameterGraph.of(
-            responses,
-            read.family,
-            scales,
-            known_arrays(given),
-            shapes,
-            graph,
-            read.priors,
-            read.values,
-        )
-        mapping = measure_parameters(source)
-        coefficients, _ = random_point(read, problem, 1.0, 1.0, np.random.default_rng(0))
-        check_parameters(source, mapping, coefficients)
-        pairs = zip(responses, read.observations, strict=True)
-        sides = np.concatenate([read_sides(graph, each, read.values, y) for each, y in pairs])
-        family = read.family.with_rows(read.y, read.weights, sides, mapping)
-    else:
-        family = read.family.of(read.y, read.weights)
-    ends = np.cumsum([each.size for each in read.observations])
-    for response, rows in zip(responses, np.split(np.arange(ends[-1]), ends[:-1]), strict=True):
-        family.take(rows).check_data(response.name)
-    is_certain = _certain_rows(read, graph, layout_only=False)
-    return replace(family, y=family.y * ~is_certain, weights=family.weights * ~is_certain)
 
 
 def observed_rows(regression: Regression) -> Flags:
@@ -294,7 +249,7 @@ def _make_problem(read: Conditional, graph: ModelGraph, layout_only: bool) -> Pr
         columns=design.columns[np.r_[: len(design.slab), spiked]]
         if len(spiked)
         else design.columns,
-        offset=np.where(_certain_rows(read, graph, layout_only), 0.0, design.offset),
+        offset=np.where(certain_rows(read, graph, layout_only), 0.0, design.offset),
         likelihood=Gaussian(read.y, read.weights),
         model_prior=ModelPrior.of(
             np.append(inclusion, 1 - inclusion[spiked]),
@@ -305,24 +260,6 @@ def _make_problem(read: Conditional, graph: ModelGraph, layout_only: bool) -> Pr
         slab_variance=_by_column(design, sd) ** 2,
         tails=tails if np.isfinite(tails).any() else None,
     )
-
-
-def _certain_rows(read: Conditional, graph: ModelGraph, layout_only: bool) -> Flags:
-    """The rows that can have only one response, as with no exposure, and so say nothing."""
-    offset, y = read.design.offset, read.y
-    with np.errstate(all="ignore"):
-        if issubclass(read.family, FormulaFamily):
-            only = read.family.mean(offset, *np.zeros((2, 1)))
-        else:
-            only = read.family.inverse_link(offset) * read.weights
-    is_certain = np.isinf(offset) & np.isfinite(only)
-    if (impossible := is_certain & (y != only)).any() and not layout_only:
-        row = impossible.argmax()
-        raise ValueError(
-            f"Row {row} of {graph.response_names} is {y[row]:g}, but the model allows only "
-            f"{only[row]:g} there, as when the exposure is zero. Correct that row, or drop it."
-        )
-    return is_certain
 
 
 def _check_finite(problem: Problem, labels: list[Label]) -> None:
@@ -353,52 +290,4 @@ def _make_scale(scale: ScaleVariable, powers: Powers, design: Design, is_paramet
         slab_powers,
         powers.noise,
         is_parameter,
-    )
-
-
-def _read_sources(
-    model: pm.Model, graph: ModelGraph, given: Values, rates: list[RateVariable], base: Conditional
-) -> Indices:
-    """Give every entry a value of its own, and see where those turn up."""
-    sources = np.full(len(base.priors.probability), ABSENT)
-    if not rates:
-        return sources
-    edges = np.cumsum([len(rate.mean) for rate in rates])
-    marks = np.sort(np.random.default_rng(0).uniform(*MARK_RANGE, edges[-1]))
-    pieces = zip(rates, np.split(marks, edges[:-1]), strict=True)
-    probe = read_priors(
-        model, graph, given | {r.draw: known(x.reshape(r.shape)) for r, x in pieces}
-    )
-    changed = probe.probability != base.priors.probability
-    sources[changed] = np.searchsorted(marks, probe.probability[changed] - MARK_TOLERANCE) % len(
-        marks
-    )
-    same_slabs = np.array_equal([probe.sd, probe.mean], [base.priors.sd, base.priors.mean])
-    if not same_slabs or not np.allclose(
-        marks[sources[changed]], probe.probability[changed], 0, MARK_TOLERANCE
-    ):
-        raise UnsupportedModelError(
-            f"{quoted(rate.name for rate in rates)} must itself be the inclusion probability, as "
-            'in pm.Bernoulli("gamma", rho), and nothing else. Or use pm.sample.'
-        )
-    return sources
-
-
-def _shared_probability(
-    rates: list[RateVariable], sources: Indices, problem: Problem
-) -> BetaBinomial | None:
-    """An entry with one indicator only gives that its mean probability, so nothing is shared."""
-    used = sources[np.setdiff1d(problem.groups.indicators, ABSENT)]
-    entries, counts = np.unique(used[used != ABSENT], return_counts=True)
-    if not (counts > 1).any():
-        return None
-    if (counts > 1).sum() > 1:
-        raise UnsupportedModelError(
-            f"{quoted(rate.name for rate in rates)} has several entries that are each shared by "
-            "some indicators, and only one shared probability is supported. Or use pm.sample."
-        )
-    entry = entries[counts.argmax()]
-    members = np.append(sources, ABSENT)[problem.groups.indicators] == entry
-    return BetaBinomial(
-        members, int(counts.max()), *np.hstack([rate.parameters for rate in rates])[:, entry]
     )

@@ -130,7 +130,7 @@ def _relatives(
     """
     (families, children), (swaps, needing) = family_flips(heredity), parent_swaps(heredity)
     swap_rates = np.zeros((4, len(swaps)))
-    swap_rates[BOTH_OUT + 1 : BOTH_IN] = np.maximum(inclusion[needing], LEAST_PROBABILITY_OUT)
+    swap_rates[BOTH_OUT + 1 : BOTH_IN] = np.maximum(inclusion[needing], LONG_SHOT_RATE)
     own_rates = single_rates[:, np.searchsorted(singles, children)]
     return families + swaps, np.hstack([own_rates, swap_rates])
 

@@ -53,7 +53,7 @@ REFUSED = {
     "positive effects": (predicting(lambda g, b: X @ (g * abs(b))), "Abs of 'second'"),
     "clipped effects": (predicting(lambda g, b: X @ (g * b.clip(-99, 99))), "Clip of 'second'"),
     "product of slabs": (predicting(lambda g, b: X @ (g * b * pm.Normal("c"))), NOT_PROBIT),
-    "heredity": (predicting(lambda g, b: X @ (g * g[0] * b)), "'first'"),
+    "no heredity": (predicting(lambda g, b: X @ (g * g[::-1] * b)), "is no heredity"),
     "normalised mask": (predicting(lambda g, b: X @ (g * b) / (1 + g.sum())), "'first'"),
     "inverted mask": (predicting(lambda g, b: X @ ((1 - g) * b)), "effect only when its indicator"),
     "shared slab": (predicting(lambda g, b: X @ (g * b[0])), "several indicators"),

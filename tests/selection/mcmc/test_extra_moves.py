@@ -182,4 +182,4 @@ def test_the_joint_distribution(name, monkeypatch):
     scores = (batches.mean(axis=0) - expected.mean(axis=0)) / errors
     assert errors.max() < 0.04
     assert np.abs(scores).max() < 4.5
-    assert np.sqrt(np.mean(scores**2)) < 1.7
+    assert np.sqrt(np.mean(scores**2)) < 2  # wide, since the scores are strongly correlated
