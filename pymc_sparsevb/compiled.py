@@ -52,6 +52,8 @@ class _Deferred:
 
 def _make_dispatcher(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     import numba
+    from numba import extending
+    from numba.core import registry
 
     options = dict(options)
     decorator = numba.njit
@@ -59,7 +61,10 @@ def _make_dispatcher(function: Callable[..., Any], options: dict[str, Any]) -> A
         floats = [numba.float64] * function.__code__.co_argcount
         decorator = partial(numba.cfunc, numba.types.UniTuple(numba.float64, 3)(*floats))
     if options.pop("is_intrinsic", False):
-        function = function()
+        made, context = extending.intrinsic(function), registry.cpu_target.typing_context
+        context.refresh()
+        made._numba_type_ = context.resolve_value_type(made)  # what Numba asks of the stand-in
+        return made
     try:
         return decorator(**options)(function)
     except RuntimeError:  # Numba found no writable folder.
@@ -111,30 +116,46 @@ def address_of(function: Callable[..., Any]) -> int:
     return cast(_Deferred, function).address
 
 
-def _make_caller() -> Callable[..., Any]:
+def _intrinsic(function: Callable[..., Any]) -> Any:
+    """Takes a function from Numba's types to a signature and a generator of machine code."""
+    return _Deferred(function, {"is_intrinsic": True})
+
+
+@_intrinsic
+def call_back(_: Any, address: Any, arguments: Any) -> Any:
+    """call_back(address, (a, b, ...)) calls a callback.
+
+    Numba's own first-class functions are marked as experimental, and a record that holds one would
+    be slow to pass in.
+    """
     from llvmlite import ir
-    from numba import extending, types
+    from numba import types
 
-    @extending.intrinsic
-    def jump(_: Any, address: Any, arguments: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            floats = [builder.extract_value(values[1], k) for k in range(arguments.count)]
-            result = context.get_value_type(signature.return_type)
-            kind = ir.FunctionType(result, [each.type for each in floats])
-            return builder.call(builder.inttoptr(values[0], kind.as_pointer()), floats)
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        floats = [builder.extract_value(values[1], k) for k in range(arguments.count)]
+        result = context.get_value_type(signature.return_type)
+        kind = ir.FunctionType(result, [each.type for each in floats])
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), floats)
 
-        doubles = types.UniTuple(types.float64, arguments.count)
-        return types.UniTuple(types.float64, 3)(types.intp, doubles), generate
-
-    return lambda address, arguments: jump(address, arguments)
+    doubles = types.UniTuple(types.float64, arguments.count)
+    return types.UniTuple(types.float64, 3)(types.intp, doubles), generate
 
 
-# call_back(address, (a, b, ...)) calls a callback. Numba's own first-class functions are marked as
-# experimental, and a record that holds one would be slow to pass in.
-call_back = cast(
-    Callable[[int, tuple[float, ...]], tuple[float, float, float]],
-    helper(_make_caller, is_intrinsic=True, forceinline=True),
-)
+@_intrinsic
+def by_reference(_: Any, record: Any) -> Any:
+    """by_reference(record)[0] is the record, until the calling function returns. None stays None.
+
+    Numba passes a record as all the numbers in it, so a large one makes every call slow to compile.
+    """
+    from numba import types
+    from numba.core import cgutils
+
+    is_none = record == types.none
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return values[0] if is_none else cgutils.alloca_once_value(builder, values[0])
+
+    return (record if is_none else types.CPointer(record))(record), generate
 
 
 def _digest(module: str) -> str:

@@ -120,8 +120,6 @@ def step(
     has_scales = problem.scales or problem.needs_extras  # so extras need just one more kernel
     scales = _scale_state(problem, position.log_scales) if has_scales else None
     extras = _make_extras(now, tuning, scales, n_draws) if scales and problem.needs_extras else None
-    target, flat = _make_target(now, sites, extras), np.zeros(problem.n_rows)
-    no_sites = target._replace(is_exact=False, weights=flat, shifts=flat)
 
     state = _lay_out(now, sites, tuning, _within_bounds(problem, position))
     n_uncollapsed = len(tuning.schedule.uncollapsed_columns)
@@ -129,10 +127,11 @@ def step(
     scored = tuning.scored._replace(phases=tuning.scored.phases + clock)
     output = _empty_output(problem, scored, n_draws, len(state.collapsed.indices) + n_uncollapsed)
     iterate(
-        target,
+        _make_target(now, sites),
+        extras,
         tuning.schedule,
         state,
-        no_sites,
+        np.zeros(problem.n_rows),
         gathered,
         scales,
         tuning.mode_jumps,
@@ -170,9 +169,9 @@ def step(
     )
 
 
-def _make_target(problem: Problem, sites: Sites, extras: Extras | None) -> Target:
+def _make_target(problem: Problem, sites: Sites) -> Target:
     precision, dependence = 1 / problem.slab_variance, problem.model_prior.dependence
-    if extras is not None:  # one kernel serves every problem that has any
+    if problem.needs_extras:  # one kernel serves every problem that has any
         dependence = dependence._replace(heredity=dependence.heredity or Heredity.none())
     return Target(
         columns=problem.columns,
@@ -185,7 +184,6 @@ def _make_target(problem: Problem, sites: Sites, extras: Extras | None) -> Targe
         shifts=sites.shifts,
         squared_norms=sites.squared_norms,
         dependence=dependence,
-        extras=extras,
     )
 
 

@@ -1,9 +1,10 @@
 """The exact log density, for the moves that are accepted on it.
 
-A helper whose argument `extras` is None compiles to nothing.
+A helper whose `reference` to the extras is None compiles to nothing.
 """
 
 import math
+from collections.abc import Sequence
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.compiled import helper, macro
@@ -16,6 +17,12 @@ from pymc_sparsevb.selection.problem.exact_priors import exact_prior_term
 
 
 @macro
+def extras_of(target: Target) -> Extras:
+    """For a move that is made only where there are some."""
+    return target.extras[0]  # type: ignore[index]
+
+
+@macro
 def exact_log_likelihood(target: Target, predictor: Floats) -> float:
     """From the family's table or its formula, of which it has one."""
     of_formula = formula_log_likelihood(target.extras, predictor, predictor[:0])
@@ -23,10 +30,13 @@ def exact_log_likelihood(target: Target, predictor: Floats) -> float:
 
 
 @helper
-def formula_log_likelihood(extras: Extras | None, predictor: Floats, slopes: Floats) -> float:
+def formula_log_likelihood(
+    reference: Sequence[Extras] | None, predictor: Floats, slopes: Floats
+) -> float:
     """With that of any random effects' rows. Slopes are added to `slopes`, unless it is empty."""
-    if extras is None:
+    if reference is None:
         return 0.0
+    extras = reference[0]
     total, precisions = sum_formula(extras.formula, predictor, slopes), extras.random_precisions
     first = len(predictor) - len(extras.random.sds)
     for g in range(len(extras.random.sds)):
@@ -37,13 +47,16 @@ def formula_log_likelihood(extras: Extras | None, predictor: Floats, slopes: Flo
 
 
 @helper
-def prior_correction(extras: Extras | None, collapsed: Collapsed, force: Floats) -> float:
+def prior_correction(
+    reference: Sequence[Extras] | None, collapsed: Collapsed, force: Floats
+) -> float:
     """The log of the exact priors over their stand-ins. Their columns are always collapsed.
 
     Its gradient in the collapsed effects is added to `force`, unless that is empty.
     """
-    if extras is None:
+    if reference is None:
         return 0.0
+    extras = reference[0]
     total, priors = 0.0, extras.exact_priors
     for entry in range(len(priors.columns)):
         for position in range(collapsed.size[0]):
@@ -57,10 +70,11 @@ def prior_correction(extras: Extras | None, collapsed: Collapsed, force: Floats)
 
 
 @helper
-def follow_parameters(extras: Extras | None) -> None:
+def follow_parameters(reference: Sequence[Extras] | None) -> None:
     """Bring the formula and the random effects' prior to the log scales."""
-    if extras is None:
+    if reference is None:
         return
+    extras = reference[0]
     write_coordinates(extras.formula.mapping, extras.log_scales, extras.formula.coordinates)
     refresh_terms(extras.formula)
     random, total, last, log_sd, factor = extras.random, 0.0, -1, 0.0, 1.0

@@ -17,7 +17,11 @@ from pymc_sparsevb.selection.linear.updates import (
     project,
     whiten,
 )
-from pymc_sparsevb.selection.mcmc.kernel.density import exact_log_likelihood, prior_correction
+from pymc_sparsevb.selection.mcmc.kernel.density import (
+    exact_log_likelihood,
+    extras_of,
+    prior_correction,
+)
 from pymc_sparsevb.selection.mcmc.kernel.hamiltonian import predict
 from pymc_sparsevb.selection.mcmc.kernel.scale_moves import (
     ScaleState,
@@ -26,7 +30,7 @@ from pymc_sparsevb.selection.mcmc.kernel.scale_moves import (
     refit_collapsed,
     widen_slab,
 )
-from pymc_sparsevb.selection.mcmc.kernel.state import Extras, ParameterMoves, State, Target
+from pymc_sparsevb.selection.mcmc.kernel.state import ParameterMoves, State, Target
 from pymc_sparsevb.selection.problem.tails import draw_local
 
 DEGREES = 8.0  # of the independent proposal, whose tails must be heavier than the posterior's
@@ -39,7 +43,6 @@ ODD_STEP_SHARE, ODD_STEP_LOGS = 0.15, (-4.0, 2.5)
 
 @helper
 def move_parameters(
-    extras: Extras | None,
     target: Target,
     state: State,
     scales: ScaleState,
@@ -50,8 +53,7 @@ def move_parameters(
 
     The first is nearly an independent draw where the rows are many. The walks need no good fit.
     """
-    if extras is None:
-        return
+    extras = extras_of(target)
     moves, steps = extras.parameter_moves, extras.steps
     if not len(steps):
         return
@@ -130,12 +132,9 @@ def _take_steps(
 
 
 @helper
-def redraw_locals(
-    extras: Extras | None, target: Target, state: State, rng: np.random.Generator
-) -> None:
+def redraw_locals(target: Target, state: State, rng: np.random.Generator) -> None:
     """Gibbs's step. It doesn't depend on their last values, so no position needs to hold them."""
-    if extras is None:
-        return
+    extras = extras_of(target)
     if not len(extras.heavy_columns):
         return
     _store_effects(state)

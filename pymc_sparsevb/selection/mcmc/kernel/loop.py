@@ -11,11 +11,12 @@ a new move must keep true.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from pymc_sparsevb.arrays import Flags
-from pymc_sparsevb.compiled import helper, kernel, macro
+from pymc_sparsevb.arrays import Flags, Floats
+from pymc_sparsevb.compiled import by_reference, helper, kernel, macro
 from pymc_sparsevb.selection.mcmc.kernel.density import follow_parameters
 from pymc_sparsevb.selection.mcmc.kernel.extra_moves import move_parameters, redraw_locals
 from pymc_sparsevb.selection.mcmc.kernel.flips import (
@@ -37,6 +38,7 @@ from pymc_sparsevb.selection.mcmc.kernel.random_moves import (
 )
 from pymc_sparsevb.selection.mcmc.kernel.scale_moves import ScaleState, rescale
 from pymc_sparsevb.selection.mcmc.kernel.state import (
+    Extras,
     ModeJumps,
     Output,
     Schedule,
@@ -50,10 +52,11 @@ from pymc_sparsevb.selection.problem.heredity import with_followers
 
 @kernel
 def iterate(
-    target: Target,
+    plain: Target,
+    extras: Extras | None,
     schedule: Schedule,
     state: State,
-    no_sites: Target,
+    flat: Floats,
     gathered: State,
     scales: ScaleState | None,
     mode_jumps: ModeJumps,
@@ -65,15 +68,19 @@ def iterate(
 ) -> None:
     """Advance `state` in place, unless another thread sets stop[0].
 
-    `no_sites` is the target with flat sites, and `gathered` is room for a Hamiltonian move of the
-    uncollapsed columns. Every move keeps the `count` of the prior's dependence up to date. The log
+    `flat` is a zero for each row, and `gathered` is room for a Hamiltonian move of the uncollapsed
+    columns. Every move keeps the `count` of the prior's dependence up to date. The log
     `correction` is valid only until the flips have been scored, and the last move computes it
     afresh.
     """
+    reference = by_reference(extras)
+    target = _with(plain, plain.is_exact, plain.weights, plain.shifts, reference)
+    no_sites = _with(plain, len(flat) < 0, flat, flat, reference)  # False, but as no literal
     n_draws, count = len(output.ends) - 1, count_included(target.dependence, state.included)
     kept = 0 * n_draws  # with a literal, Numba would compile the callees twice
-    follow_parameters(target.extras)
-    redraw_locals(target.extras, target, state, rng)
+    if extras is not None:
+        follow_parameters(reference)
+        redraw_locals(target, state, rng)
     correction = log_correction(target, state)
     for iteration in range(iterations):
         if stop[0]:
@@ -85,19 +92,22 @@ def iterate(
         if gather_uncollapsed(target, state, gathered, schedule):
             hamiltonian(no_sites, gathered, schedule.uncollapsed_step_size, rng)
             scatter_uncollapsed(target, state, gathered)
-        if scales is not None:
-            move_random_effects(target.extras, target, state, scales, rng)
-            move_parameters(target.extras, target, state, scales, schedule.uncollapsed_columns, rng)
-            if iteration % schedule.rescale_every == 0:
-                redraw_locals(target.extras, target, state, rng)
-                if len(scales.free):
-                    rescale(target, state, scales, schedule.uncollapsed_columns, rng)
+        if scales is not None:  # Numba prunes only a test of its own
+            is_due = iteration % schedule.rescale_every == 0
+            if extras is not None:
+                move_random_effects(target, state, scales, rng)
+                move_parameters(target, state, scales, schedule.uncollapsed_columns, rng)
+                if is_due:
+                    redraw_locals(target, state, rng)
+            if is_due and len(scales.free):
+                rescale(target, state, scales, schedule.uncollapsed_columns, rng)
         if len(mode_jumps.rates):
             count = jump_between_modes(target, state, scales, mode_jumps, schedule, count, rng)
 
         # The state is written where the next draw goes, and stays there if a draw is due.
         end = _write_state(state, schedule, output, kept)
-        write_random_effects(target.extras, target, state, kept)
+        if extras is not None:
+            write_random_effects(target, state, kept)
         if scales is not None:
             for k in range(len(scales.log_scales)):
                 output.log_scales[kept, k] = scales.log_scales[k]
@@ -113,6 +123,25 @@ def iterate(
             output.ends[kept] = end
     for position in range(state.collapsed.size[0]):
         state.effects[state.collapsed.indices[position]] = state.collapsed.effects[position]
+
+
+@macro
+def _with(
+    target: Target, is_exact: bool, weights: Floats, shifts: Floats, extras: Sequence[Extras] | None
+) -> Target:
+    return Target(
+        target.columns,
+        target.rows,
+        is_exact,
+        target.precision,
+        target.prior_shift,
+        target.entry_log_odds,
+        weights,
+        shifts,
+        target.squared_norms,
+        target.dependence,
+        extras,
+    )
 
 
 @helper

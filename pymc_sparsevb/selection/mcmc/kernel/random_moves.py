@@ -13,7 +13,11 @@ from pymc_sparsevb.compiled import helper, macro
 from pymc_sparsevb.families.formulas import read_formula
 from pymc_sparsevb.families.tables import read_row
 from pymc_sparsevb.selection.linear.updates import PREDICTOR, PREDICTOR_CHANGE, TRIAL_PREDICTOR
-from pymc_sparsevb.selection.mcmc.kernel.density import exact_log_likelihood, follow_parameters
+from pymc_sparsevb.selection.mcmc.kernel.density import (
+    exact_log_likelihood,
+    extras_of,
+    follow_parameters,
+)
 from pymc_sparsevb.selection.mcmc.kernel.hamiltonian import predict, shift_base
 from pymc_sparsevb.selection.mcmc.kernel.scale_moves import ScaleState, log_density_of_scales
 from pymc_sparsevb.selection.mcmc.kernel.state import Extras, State, Target
@@ -25,24 +29,22 @@ CENTRED_STEPS, RANDOM_WALK_FACTOR, NON_CENTRED_STEP_LOGS = 3, 2.4, (-4.0, 0.5)
 
 @helper
 def move_random_effects(
-    extras: Extras | None,
     target: Target,
     state: State,
     scales: ScaleState,
     rng: np.random.Generator,
 ) -> None:
     """Each u given the others, and then each scale in both parametrisations."""
-    if extras is None:
-        return
+    extras = extras_of(target)
     if not len(extras.random.sds):
         return
     predict(target, state)
     predictor, change = state.row_work[PREDICTOR], state.row_work[PREDICTOR_CHANGE]
     for i in range(len(change)):
         change[i] = -predictor[i]
-    _move_each(extras, target, predictor, rng)
+    _move_each(target, predictor, rng)
     for scale in extras.random_scales:
-        _move_centred(extras, scales, scale, predictor, rng)
+        _move_centred(target, scales, scale, predictor, rng)
         _move_non_centred(
             extras, target, scales, scale, predictor, state.row_work[TRIAL_PREDICTOR], rng
         )
@@ -52,8 +54,9 @@ def move_random_effects(
 
 
 @helper
-def _move_each(extras: Extras, target: Target, predictor: Floats, rng: np.random.Generator) -> None:
+def _move_each(target: Target, predictor: Floats, rng: np.random.Generator) -> None:
     """Propose from the Normal that a Newton step gives, which for a Gaussian is Gibbs's draw."""
+    extras = extras_of(target)
     random, first = extras.random, len(predictor) - len(extras.random.sds)
     for g in range(len(random.sds)):
         before, mean, precision = _conditional(extras, target, predictor, g, 0.0)
@@ -89,10 +92,11 @@ def _conditional(
     return value, slope / curvature, curvature
 
 
-@macro
+@helper
 def _move_centred(
-    extras: Extras, scales: ScaleState, scale: int, predictor: Floats, rng: np.random.Generator
+    target: Target, scales: ScaleState, scale: int, predictor: Floats, rng: np.random.Generator
 ) -> None:
+    extras = extras_of(target)
     random, first, information = extras.random, len(predictor) - len(extras.random.sds), 1.0
     for g in range(len(random.sds)):
         information += 2 * random.powers[random.classes[g], scale] ** 2
@@ -109,7 +113,7 @@ def _move_centred(
                 power * step + factor * extras.random_precisions[g] * predictor[first + g] ** 2 / 2
             )
         if rng.random() < math.exp(log_odds + log_density_of_scales(scales, 0)):
-            follow_parameters(extras)
+            follow_parameters(target.extras)
         else:
             scales.log_scales[scale] = last
 
@@ -138,20 +142,19 @@ def _move_non_centred(
         for k in range(random.starts[g], random.starts[g + 1]):
             trial[random.rows[k]] += change * random.values[k]
     scales.log_scales[scale] = last + step
-    follow_parameters(extras)
+    follow_parameters(target.extras)
     log_odds += exact_log_likelihood(target, trial) + log_density_of_scales(scales, 0)
     if rng.random() < math.exp(log_odds):
         for i in range(len(trial)):
             predictor[i] = trial[i]
     else:
         scales.log_scales[scale] = last
-        follow_parameters(extras)
+        follow_parameters(target.extras)
 
 
 @helper
-def write_random_effects(extras: Extras | None, target: Target, state: State, draw: int) -> None:
-    if extras is None:
-        return
+def write_random_effects(target: Target, state: State, draw: int) -> None:
+    extras = extras_of(target)
     out, collapsed = extras.random_draws[draw], state.collapsed
     first = len(state.base) - len(out)
     for g in range(len(out)):

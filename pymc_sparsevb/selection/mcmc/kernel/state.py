@@ -4,6 +4,7 @@ Numba takes named tuples of arrays, and its helpers can't allocate. So whatever 
 and each array is made in chain.py with all the room that a batch of iterations can need.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
@@ -64,7 +65,8 @@ class Target(NamedTuple):
     shifts: Floats
     squared_norms: Floats
     dependence: Dependence
-    extras: Extras | None  # without any, Numba compiles none of their code
+    # The kernel sets this, `by_reference`. With None, Numba compiles none of the extras' code.
+    extras: Sequence[Extras] | None = None
 
 
 class Schedule(NamedTuple):
