@@ -5,7 +5,9 @@ import numpy as np
 import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.special import gamma as gamma_function
+from scipy.special import logsumexp, softmax
 
 import pymc_sparsevb as svb
 from pymc_sparsevb.compat import get_group, make_result
@@ -158,8 +160,7 @@ def test_cross_validation_is_near_the_deviance_of_the_fitted_rows(name):
     [
         ("censored Normal", "censored Normal family"),
         ("negative binomial", "negative binomial family"),
-        ("a noise for each group", "noise that isn't one scale.*'s'"),
-        ("Cauchy slab", "the prior of 'beta'"),
+        ("a regression for the noise", "noise that isn't one scale.*'d'"),
         ("Uniform intercept, at its bound", "the prior of 'a'"),
     ],
 )
@@ -175,3 +176,29 @@ def test_mean_field_takes_other_spellings(name):
     assert table["mean"].iloc[0] == pytest.approx(
         variety.references()[name]["beta"][1][0], abs=0.15
     )
+
+
+@pytest.mark.parametrize(
+    "name", ["a noise for each group", "two observed variables", "a floor under the noise"]
+)
+def test_mean_field_has_a_factor_for_each_noise(name):
+    found, expected = variety.summarise(*fit(name, method="mean-field")), variety.references()[name]
+    for variable in found.keys() - {"a", "beta", "gamma"}:
+        values = np.array(expected[variable])
+        assert (np.abs(found[variable] - values) < 0.2 * (values[-1] - values[0])).all()
+
+
+@pytest.mark.parametrize("slab", [pm.Laplace, pm.Cauchy])
+def test_mean_field_finds_an_effect_in_a_slabs_far_tail(slab):
+    """A Normal of this width would shrink it to under a half. The truth is by quadrature."""
+    y, grid = 3 + variety.Y - variety.Y.mean(), np.linspace(0, 5, 5001)
+    with pm.Model() as model:
+        effect = pm.Bernoulli("gamma", 0.5, shape=1) * slab("beta", 0, 0.05, shape=1)
+        pm.Normal("y", np.ones((len(y), 1)) @ effect, 1, observed=y)
+    logs = pm.logp(slab.dist(0, 0.05), grid).eval() + stats.norm.logpdf(y, grid[:, None]).sum(1)
+    idata = svb.fit_mfvb("mean-field", model=model, random_seed=0, progressbar=False)
+    assert svb.effects(idata)["mean"].item() == pytest.approx(softmax(logs) @ grid, abs=0.02)
+    evidence = logsumexp(logs) + np.log(0.5 * grid[1])
+    assert evidence - 0.1 < idata["variational"]["elbo"][-1] < evidence
+    with pytest.raises(svb.UnsupportedModelError, match=r"the prior of 'beta'.*default method"):
+        svb.fit_bas(model=model)

@@ -8,6 +8,7 @@ from pymc_sparsevb.families.normal import Normal
 from pymc_sparsevb.families.probit import Probit
 from pymc_sparsevb.reading.regression.read import Regression
 from pymc_sparsevb.selection.problem.propriety import check_proper
+from pymc_sparsevb.selection.variational.noise import noise_powers
 
 
 def check_for_method(regression: Regression, method: str) -> None:
@@ -19,7 +20,7 @@ def check_for_method(regression: Regression, method: str) -> None:
             "Use fit_bas, or give it a pm.Normal prior."
         )
     if method in ("mean-field", "paper"):
-        check_closed_form(regression, f'method="{method}"')
+        check_closed_form(regression, f'method="{method}"', has_factors=method == "mean-field")
         if problem.model_prior.parentage is not None:
             raise UnsupportedModelError(
                 f'method="{method}" takes the indicators to be independent, which heredity rules '
@@ -47,18 +48,21 @@ def check_for_method(regression: Regression, method: str) -> None:
         )
 
 
-def check_closed_form(regression: Regression, fitter: str) -> None:
-    """Refuse, by name, what only the sampler can fit."""
+def check_closed_form(regression: Regression, fitter: str, *, has_factors: bool = False) -> None:
+    """Refuse, by name, what this fitter has no formula for.
+
+    With `has_factors`, it has one for a heavy-tailed slab, and for a noise with several scales.
+    """
     problem, priors = regression.problem, regression.priors
     heavy = [each.name for each in priors.slabs if np.isfinite(priors.tails[each.entries]).any()]
-    family = problem.likelihood
+    family = None if has_factors and noise_powers(problem) is not None else problem.likelihood
     if isinstance(family, Normal) and not family.sides.any():
         names = quoted(dict.fromkeys(s.name for s in regression.scales))
         cause = f"a noise that isn't one scale times known weights, as with {names} here"
     elif isinstance(family, FormulaFamily):
         is_censored = family.may_be_censored and family.sides.any()
         cause = f"a response of the {'censored ' if is_censored else ''}{family.name} family"
-    elif others := heavy + [each.name for each in priors.shaped]:
+    elif others := ([] if has_factors else heavy) + [each.name for each in priors.shaped]:
         cause = f"the prior of {quoted(others)}, which isn't Normal"
     else:
         return

@@ -42,6 +42,13 @@ def log_kernel(tails: Floats, squares: Floats) -> Floats:
     return np.select([tails == LAPLACE, np.isinf(tails)], choices, of_student)
 
 
+def harmonic_locals(tails: Floats, squares: Floats) -> Floats:
+    """1 / E(1 / local), given the squared score under the stand-in."""
+    of_student = (2 * gamma_scales(tails) + squares) / (_degrees(tails) + 1)
+    choices = [np.sqrt(np.pi * squares / 2), 1.0]
+    return np.select([tails == LAPLACE, np.isinf(tails)], choices, of_student)
+
+
 def draw_locals(tails: Floats, count: int, rng: np.random.Generator) -> Floats:
     """`count` rows of draws from the prior, for columns of which none is Normal."""
     gammas = rng.standard_gamma(np.where(tails == LAPLACE, 1.0, tails / 2), (count, len(tails)))

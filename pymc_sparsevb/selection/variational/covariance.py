@@ -28,6 +28,10 @@ class Dense:
     def multiply(self, vector: Floats) -> Floats:
         return self.root @ (vector @ self.root)
 
+    def variances_along(self, directions: Floats) -> Floats:
+        """d' Sigma d for each column d."""
+        return ((self.root.T @ directions) ** 2).sum(axis=0)
+
     def coupling_blocks(self, inclusion: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
         """Blocks of columns, each with its part of the coupling and of coupling @ inclusion.
 
@@ -56,6 +60,9 @@ class LowRank:
 
     def multiply(self, vector: Floats) -> Floats:
         return vector / self.diagonal - self.update @ (vector @ self.update)
+
+    def variances_along(self, directions: Floats) -> Floats:
+        return 1 / self.diagonal @ directions**2 - ((self.update.T @ directions) ** 2).sum(axis=0)
 
     def coupling_blocks(self, inclusion: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
         # sum_l w_l (u_j.u_l) (x_j.x_l) = u_j' (sum_l w_l u_l x_l') x_j needs only n by n.

@@ -12,6 +12,8 @@ from pymc_sparsevb.selection.linear.parameters import improve_parameters
 from pymc_sparsevb.selection.problem.beta_binomial import BetaBinomial
 from pymc_sparsevb.selection.problem.regression import Problem
 from pymc_sparsevb.selection.problem.scales import LARGEST_LOG_SCALE
+from pymc_sparsevb.selection.problem.tails import harmonic_locals, log_kernel
+from pymc_sparsevb.selection.variational.noise import noise_powers, noise_squares
 from pymc_sparsevb.selection.variational.state import Approximation, Factors
 
 FEW_EFFECTS = 2  # with no more, a scale's expected precision can be infinite
@@ -31,14 +33,21 @@ def update_factors(problem: Problem, old: Factors, q: Approximation) -> Factors:
     now, inclusion = q.problem, q.inclusion
     # By class: how many effects are in, and their expected squares in prior sds.
     powers, classes = problem.scale_classes
-    distances = inclusion * (q.variance + (q.mean - now.slab_mean) ** 2) / now.slab_variance
+    scores = (q.variance + (q.mean - now.slab_mean) ** 2) / now.slab_variance
+    locals_, correction = old.locals, 0.0
+    if problem.tails is not None:
+        locals_, correction = _update_locals(problem.tails, old.locals, inclusion, scores)
+    distances = inclusion * scores * old.locals / locals_
     counts, squares = (np.bincount(classes, each, len(powers)) for each in (inclusion, distances))
     if problem.likelihood.has_noise:
         counts[-1], squares[-1] = problem.n_rows, q.spread - 2 * q.log_likelihood
+    if (by_rows := noise_powers(problem)) is not None:
+        powers = np.vstack([powers, by_rows])
+        counts, squares = np.c_[(counts, squares), noise_squares(problem, old.log_scales, q)]
 
-    log_scales, probabilities, correction = old.log_scales.copy(), [], 0.0
+    log_scales, probabilities = old.log_scales.copy(), []
     for number, scale in enumerate(problem.scales):
-        if scale.is_parameter:
+        if scale.is_parameter and by_rows is None:
             correction += scale.log_prior(log_scales[number])
             continue
         own = powers[:, number]
@@ -55,7 +64,7 @@ def update_factors(problem: Problem, old: Factors, q: Approximation) -> Factors:
             change = scale.grid[log_densities.argmax()] - log_scales[number]
         log_scales[number] += change
         squares *= np.exp(-2 * own * change)
-    if len(problem.parameters):  # they have no closed form, and so get a point and not a factor
+    if len(problem.parameters) and by_rows is None:  # with no closed form, each gets only a point
         predictor = problem.offset + (inclusion * q.mean) @ problem.columns
         log_scales, _ = improve_parameters(problem, log_scales, predictor)
 
@@ -66,7 +75,20 @@ def update_factors(problem: Problem, old: Factors, q: Approximation) -> Factors:
         correction += np.interp(size, np.arange(shared.size + 1), shared.log_prior)
         correction -= size * log_odds - is_shared.sum() * np.logaddexp(0, log_odds)
         log_odds = _log_odds(shared, size)
-    return Factors(log_scales, np.array(probabilities), log_odds, float(correction))
+    return Factors(log_scales, np.array(probabilities), log_odds, float(correction), locals_)
+
+
+def _update_locals(
+    tails: Floats, old: Floats | float, inclusion: Floats, scores: Floats
+) -> tuple[Floats, float]:
+    """The locals given E z^2 under the old ones, and what the true slabs add to the bound.
+
+    With the best q(local), a slab counts as its log density at the root of E z^2. An excluded
+    effect has its exact prior, so it adds nothing, and its local returns to 1.
+    """
+    squares = scores * old
+    gains = log_kernel(tails, squares) + (np.log(old) + scores) / 2
+    return harmonic_locals(tails, squares) ** inclusion, float(inclusion @ gains)
 
 
 def _log_odds(shared: BetaBinomial, size: float) -> float:

@@ -25,6 +25,7 @@ from pymc_sparsevb.selection.variational.cavi import (
     sweep,
 )
 from pymc_sparsevb.selection.variational.hyperparameters import first_factors, update_factors
+from pymc_sparsevb.selection.variational.noise import noise_powers
 from pymc_sparsevb.selection.variational.state import ActiveSet, Optimum
 
 # The published start is dense, so it is tried only where a sweep takes few multiplications:
@@ -44,10 +45,9 @@ def mean_field_steps(problem: Problem, first: Position, report: Report) -> Itera
     """Yields the best optimum yet, on the way up from the model and the scales of `first`."""
     start, log_scales = first.included, first.log_scales
     likelihood = problem.likelihood
-    if problem.tails is not None:  # only the sampler takes them, and any start will do for that
-        problem = problem.changed(tails=None)
     if (
         problem.scales
+        or problem.tails is not None
         or not problem.model_prior.is_independent
         or problem.groups.wide
         or not isinstance(likelihood, Probit)
@@ -61,14 +61,14 @@ def _in_turns(
 ) -> Iterator[Optimum]:
     """Alternate between the effects, and the hyperparameters with the augmentation."""
     factors, bounds, best = first_factors(problem, log_scales), np.empty(0), None
-    predictor = fit_members(
-        problem.at(log_scales), np.flatnonzero(problem.model_prior.inclusion == 1)
-    ).predictor
-    tolerance = ROUGH_TOLERANCE if len(problem.parameters) else TURN_TOLERANCE
+    forced = np.flatnonzero(problem.model_prior.inclusion == 1)
+    predictor = fit_members(problem.at(log_scales), forced).predictor
+    is_rough = len(problem.parameters) and noise_powers(problem) is None
+    tolerance = ROUGH_TOLERANCE if is_rough else TURN_TOLERANCE
     # One sweep a turn will do until the hyperparameters settle: early ones would crawl.
     sweeps: int | None = 1
     for _ in range(MOST_TURNS):
-        now = problem.at(factors.log_scales, problem.model_prior.given_shared(factors.log_odds))
+        now = factors.plugged_into(problem)
         steps = _search_and_ascend(standardise(now, predictor), start, report)
         (inner,) = deque(islice(steps, sweeps), maxlen=1)
         q = inner.approximation

@@ -53,6 +53,15 @@ class Approximation:
         return float(own + self.covariance.total_coupling(inclusion[self.active.indices]))
 
     @property
+    def row_spreads(self) -> Floats:
+        """Each row's part of `spread`."""
+        inclusion, indices, columns = self.inclusion, self.active.indices, self.problem.columns
+        own = inclusion * (self.variance + (1 - inclusion) * self.mean**2)
+        own[indices] -= (inclusion**2 * self.variance)[indices]  # the covariance counts these
+        coupled = self.covariance.variances_along(self.active.columns * inclusion[indices, None])
+        return np.einsum("j,ji,ji->i", own, columns, columns) + coupled
+
+    @property
     def marginals(self) -> Marginals:
         return Marginals(self.inclusion, self.mean, self.variance)
 
@@ -65,6 +74,14 @@ class Factors:
     probabilities: Floats  # q of each scale, on its grid
     log_odds: float  # of the shared probability
     correction: float = 0.0  # to the bound at the previous plug-in values
+    locals: Floats | float = 1.0  # 1 / E(1 / local) for each column, as tails.py has them
+
+    def plugged_into(self, problem: Problem) -> Problem:
+        """The problem for the rest of q, with Normal slabs and no hyperparameters."""
+        now = problem.at(self.log_scales, problem.model_prior.given_shared(self.log_odds))
+        if problem.tails is None:
+            return now
+        return now.changed(slab_variance=now.slab_variance * self.locals, tails=None)
 
     def draw(self, problem: Problem, size: int, rng: np.random.Generator) -> Floats:
         pairs = zip(problem.scales, self.probabilities, strict=True)

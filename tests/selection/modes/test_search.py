@@ -21,6 +21,7 @@ from tests.cases import locus
 from tests.problems import make_problem
 from tests.random_models.generator import random_case
 from tests.random_models.study import fit_case, judge
+from tests.random_models.wider import wider_case
 
 pytestmark = pytest.mark.numerics
 
@@ -250,6 +251,10 @@ def test_a_slice_of_the_random_study():
     """benchmarks/random_models.py runs all of it. These seeds have quick truths."""
     seeds = [1, 5, 7, 8, 12, 13, 19, 28, 105, 319, 355, 433, 613, 895, 931, 943]
     assert not judge([fit_case(random_case(seed)) for seed in seeds], tolerated=0.1)
+
+
+def test_a_slice_of_the_wider_study():
+    assert not judge([fit_case(wider_case(seed)) for seed in range(6)], tolerated=0.2)
 
 
 @pytest.mark.parametrize(

@@ -127,6 +127,7 @@ def test_the_bound_is_its_monte_carlo_estimate(method, shape):
     )
     assert q.bound == pytest.approx(log_ratio.mean(), abs=4 * stats.sem(log_ratio))
     assert stats.sem(log_ratio) < 0.01
+    assert_allclose(q.row_spreads, ((gamma * beta) @ X.T).var(axis=0), rtol=0.1, atol=1e-3)
 
 
 @SHAPES
