@@ -169,17 +169,8 @@ def test_an_improper_posterior_is_refused(name):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (
-            lambda: build(LOGIT, beta=lambda: pm.Normal("b", 0, pm.HalfNormal("t", shape=4))),
-            "4 entries",
-        ),
-        (
-            lambda: build(LOGIT, beta=lambda: pm.Normal("b", 0, 0.1 + pm.HalfNormal("t"), shape=4)),
-            "nor a scale",
-        ),
-        (lambda: build(LOGIT, lambda: pm.Laplace("a", 0, 1)), "'a' is neither"),
         (lambda: build(gaussian(lambda: pm.HalfNormal("s", pm.HalfNormal("h")))), "depends on 'h'"),
-        (lambda: build(lambda e: pm.StudentT("y", 3, mu=e, observed=ETA)), "StudentT"),
+        (lambda: build(lambda e: pm.Gumbel("y", e, 1, observed=ETA)), "Gumbel"),
         (
             lambda: build(lambda e: pm.Normal("y", e, pt.exp(e), observed=ETA)),
             "hyperparameter|depends on",

@@ -115,9 +115,9 @@ def test_ctrl_c_reaches_the_compiled_loop(model, monkeypatch):
     svb.fit_mfvb(model=model, draws=0)
     started, iterations_done = threading.Event(), []
 
-    def long_batch(target, schedule, state, *rest):
+    def long_batch(target, extras, schedule, state, *rest):
         started.set()
-        iterate(target, schedule, state, *rest)
+        iterate(target, extras, schedule, state, *rest)
         iterations_done.append(state.acceptance[TRIED])
 
     def press_ctrl_c(thread=threading.get_ident()):  # noqa: B008
