@@ -41,6 +41,7 @@ CASES = [
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.numerics
 def test_against_importance_sampling(case):
     model, exact = case.model(), case.exact()
     pip = exact.pop("gamma").mean(axis=0)[GROUP if case.groups else slice(None)]

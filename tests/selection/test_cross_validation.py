@@ -61,6 +61,7 @@ def test_the_empty_model_is_a_coin():
     assert (row.deviance, row.accuracy) == pytest.approx((2 * 16 * np.log(2), 0.5))
 
 
+@pytest.mark.numerics
 def test_the_published_lsvt_scores():
     """The paper's folds are unknown; it reports a deviance of 18.89 and an accuracy of 86.5%."""
     X, y = lsvt()

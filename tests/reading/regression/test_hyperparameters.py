@@ -69,6 +69,18 @@ def test_a_narrow_prior_on_a_log_scale():
     assert draws.std() == pytest.approx(1e-3, rel=0.1)
 
 
+@pytest.mark.numerics
+def test_a_floor_under_a_slabs_scale():
+    with pm.Model():
+        beta = pm.Normal("beta", 0, 0.5 + pm.HalfNormal("t"), shape=3)
+        pm.Normal("y", X @ (pm.Bernoulli("gamma", 0.5, shape=3) * beta), 1, observed=Y)
+        idata = svb.fit_mfvb(draws=1000, random_seed=0)
+    grid = np.arange(0.01, 5, 0.02)
+    covariances = [[(0.5 + t) ** 2 * (X * m) @ X.T + np.eye(len(Y)) for m in MODELS] for t in grid]
+    weights = [sum(stats.multivariate_normal.pdf(Y, cov=c) for c in row) for row in covariances]
+    assert_follows(idata.posterior["t"].values, grid, weights * stats.norm.pdf(grid))
+
+
 def test_a_needle_with_heavy_tails_is_refused():
     with pytest.raises(svb.UnsupportedModelError, match="narrow peak and heavy tails"):
         fit(lambda: pm.Cauchy("s", 1, 1e-5, transform=Interval(0, None)))
