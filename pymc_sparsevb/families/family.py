@@ -85,8 +85,13 @@ class Family(ABC):
 
     @property
     def has_walls(self) -> bool:
-        """Whether a model can separate the rows, on a predictor that has no units."""
+        """Whether a model can separate the rows: some likelihoods are flat on one side."""
         return self.is_discrete
+
+    @property
+    def walls(self) -> tuple[Floats, float]:
+        """Near which predictor each row's log-likelihood bends, and over what range they all do."""
+        return np.zeros(len(self.y)), 1.0
 
     @property
     def constants(self) -> Floats:

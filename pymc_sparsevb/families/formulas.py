@@ -184,6 +184,18 @@ class FormulaFamily(Family):
             check_positive(name, self.y)
 
     @property
+    def has_walls(self) -> bool:
+        return self.is_discrete or bool(self.sides.any())
+
+    @property
+    def walls(self) -> tuple[Floats, float]:
+        """A censored row's wall is at its limit, and about as thick as the noise."""
+        if self.is_discrete or not self.sides.any():
+            return super().walls
+        places = self.y - self.terms[self.classes, SHIFT]
+        return places, float(self.derivatives(places)[2].mean() + 1e-300) ** -0.5
+
+    @property
     def free_sides(self) -> Floats:
         return self.sides
 

@@ -1,7 +1,9 @@
 """The true inclusion probabilities of a `WiderCase`, from its log density alone.
 
 Every model is fitted by Newton's method on finite differences. Those that may matter then get their
-evidence by importance sampling from a Student t, which is adapted to the weighted draws.
+evidence by importance sampling from a Student t, which is adapted to the weighted draws. With few
+rows, or effects in a slab's far tail, one peak isn't all. Half of the draws are then from a wide
+distribution in which each effect is either small or large.
 """
 
 from itertools import combinations
@@ -17,6 +19,8 @@ STEP = 0.3  # of the differences, in sds; so wide that they bridge a Laplace pri
 NEGLIGIBLE_NATS = 14  # below the best model, by Laplace's method
 FREEDOM, PILOT_DRAWS, PILOT_ROUNDS = 5, 1000, 3
 LEAST_DRAWS, MOST_DRAWS = 1000, 30_000  # for a negligible model, and for one with all the mass
+FEW_ROWS, WIDE_DRAWS = 30, 1_500_000  # the draws are shared among the models
+BATCH = 1000
 LENGTHS = np.array([0, 0.01, 0.03, 0.1, 0.3, 0.6, 1, 2, 4])[:, None]  # of a step, as Newton's share
 
 
@@ -64,18 +68,50 @@ def _climb(density, point, root):
     return point, root, heights.max() + np.linalg.slogdet(root)[1] + size * np.log(2 * np.pi) / 2
 
 
-def _log_evidence(density, point, root, count, rng):
-    """The estimate, and its standard error."""
-    proposal = stats.multivariate_t(np.zeros(len(point)), df=FREEDOM, seed=rng)
-    for size in [PILOT_DRAWS] * PILOT_ROUNDS + [count]:
-        z = proposal.rvs(size).reshape(size, -1)
-        logs = np.concatenate([density(point + some @ root.T) for some in np.split(z, size // 500)])
-        logs += np.linalg.slogdet(root)[1] - proposal.logpdf(z)
-        weights = softmax(logs)
+def _adapt(density, point, root, rng):
+    """A Student t proposal, as a function that draws from it and one for its log density."""
+    standard = stats.multivariate_t(np.zeros(len(point)), df=FREEDOM, seed=rng)
+    for _ in range(PILOT_ROUNDS):
+        z = standard.rvs(PILOT_DRAWS).reshape(PILOT_DRAWS, -1)
+        weights = softmax(density(point + z @ root.T) - standard.logpdf(z))
         mean, trust = weights @ z, 1 / (1 + len(point) * weights @ weights)
         covariance = trust * (z - mean).T * weights @ (z - mean) + (1 - trust) * np.eye(len(point))
         point, root = point + trust * root @ mean, root @ np.linalg.cholesky(covariance)
-    return logsumexp(logs) - np.log(count), np.sqrt(weights @ weights)
+    inverse, log_volume = np.linalg.inv(root), np.linalg.slogdet(root)[1]
+    return (
+        lambda size: point + standard.rvs(size).reshape(size, -1) @ root.T,
+        lambda points: standard.logpdf((points - point) @ inverse.T) - log_volume,
+    )
+
+
+def _wide(case, members, empty_peak, rng):
+    """The same pair for independent coordinates, with the intercept taken at the mean row."""
+    large, means = 1 / case.X.std(0)[members], case.X.mean(0)[members]
+    rest, centre = np.full(len(empty_peak), 0.5), np.r_[0 * large, empty_peak]
+    scales = np.array([np.r_[np.minimum(case.slab[members], large), rest], np.r_[large, rest]])
+
+    def draw(size):
+        shape = size, len(centre)
+        points = centre + rng.standard_t(2, shape) * np.where(rng.random(shape) < 0.5, *scales)
+        points[:, len(members)] -= points[:, : len(members)] @ means
+        return points
+
+    def log_density(points):
+        gaps = points - centre
+        gaps[:, len(members)] += points[:, : len(members)] @ means
+        return np.log(sum(0.5 / (s * (2 + (gaps / s) ** 2) ** 1.5) for s in scales)).sum(1)
+
+    return draw, log_density
+
+
+def _log_evidence(density, proposals, count):
+    """The estimate from an even mixture of the proposals, and its standard error."""
+    logs = []
+    for _ in range(count // BATCH):
+        points = np.vstack([draw(BATCH) for draw, _ in proposals])
+        logs.append(density(points) - np.logaddexp.reduce([own(points) for _, own in proposals]))
+    weights = softmax(logs)
+    return logsumexp(logs) - np.log(len(logs) * BATCH), np.sqrt((weights**2).sum())
 
 
 def wider_truth(case):
@@ -93,10 +129,15 @@ def wider_truth(case):
     peaks = [_climb(density_of(m), *_start(case, np.flatnonzero(m[case.groups]))) for m in bits]
     priors = case.log_prior(bits.sum(1))
     logs, errors = priors + [height for _, _, height in peaks], np.ones(len(bits))
-    shares = softmax(logs)
+    shares, needs_wide = softmax(logs), len(case.y) <= FEW_ROWS or "far tails" in case.features
     for k in np.flatnonzero(logs > logs.max() - NEGLIGIBLE_NATS):
         count = LEAST_DRAWS * int(1 + MOST_DRAWS / LEAST_DRAWS * np.sqrt(shares[k]))
-        evidence, errors[k] = _log_evidence(density_of(bits[k]), *peaks[k][:2], count, rng)
+        density = density_of(bits[k])
+        proposals = [_adapt(density, *peaks[k][:2], rng)]
+        if needs_wide:
+            proposals.append(_wide(case, np.flatnonzero(bits[k][case.groups]), peaks[0][0], rng))
+            count += int(WIDE_DRAWS / len(bits) / max(len(case.y) / FEW_ROWS, 1))
+        evidence, errors[k] = _log_evidence(density, proposals, count)
         logs[k] = priors[k] + evidence
     shares = softmax(logs)
     pip = shares @ bits

@@ -254,9 +254,8 @@ def match_sites(problem: Problem, moments: RowMoments) -> Sites:
     if len(problem.parameters) or problem.random_effects is not None:
         # The hyperparameters move with the predictor and confound the regression, so it is kept
         # only for the rows that may meet a wall.
-        weights = np.where(
-            problem.likelihood.has_walls & (variance > SMOOTH_VARIANCE), weights, curvature
-        )
+        is_spread = variance > SMOOTH_VARIANCE * problem.likelihood.walls[1] ** 2
+        weights = np.where(problem.likelihood.has_walls & is_spread, weights, curvature)
     return make_sites(problem, eta, slope, np.maximum(weights, 0.0))
 
 

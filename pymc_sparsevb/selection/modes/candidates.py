@@ -57,7 +57,8 @@ def completions(here: Scan) -> list[Candidate]:
     Such a column gains far more than the sites' parabola shows.
     """
     problem = here.problem
-    if not problem.likelihood.has_walls or here.sites.weights.sum() > FEW_DOUBTFUL_ROWS:
+    family = here.problem.likelihood
+    if not family.has_walls or here.sites.weights.sum() * family.walls[1] ** 2 > FEW_DOUBTFUL_ROWS:
         return []
     outside = np.flatnonzero(
         (here.pivots > 0) & problem.groups.selectable & ~problem.groups.is_spike

@@ -22,7 +22,7 @@ from pymc_sparsevb.selection.linear.sweep import fit_submodel
 from pymc_sparsevb.selection.problem.regression import Problem
 
 # A log-likelihood is close to a parabola over a predictor with the first posterior variance, and
-# far from one with the second.
+# far from one with the second. Both are in units of the walls' thickness.
 SMOOTH_VARIANCE, WALL_VARIANCE = 0.25, 4.0
 HALF_A_DIMENSION = 0.5  # in leverage
 FEW_ROWS, FEW_SHARE = 15, 0.2  # so few are outliers, which hardly change the evidence
@@ -52,12 +52,13 @@ def is_separated(problem: Problem, subset: Subset) -> bool:
         return False
     columns = problem.columns[subset.members]
     variances = _row_variances(columns, subset.root)
-    leverages, is_spread = variances * subset.mode.curvature, variances > WALL_VARIANCE
+    places, thickness = subset.problem.likelihood.walls
+    wide = WALL_VARIANCE * thickness**2
+    leverages, is_spread = variances * subset.mode.curvature, variances > wide
     if leverages.sum() < HALF_A_DIMENSION:
         # Newton's method can stop so far inside the walls that no row holds anything.
-        return bool(
-            (is_spread & (np.abs(subset.mode.predictor) < REACH * np.sqrt(variances))).any()
-        )
+        distances = np.abs(subset.mode.predictor - places)
+        return bool((is_spread & (distances < REACH * np.sqrt(variances))).any())
     held, is_few = (
         leverages[is_spread].sum(),
         is_spread.sum() < min(FEW_ROWS, FEW_SHARE * len(variances)),
@@ -65,7 +66,7 @@ def is_separated(problem: Problem, subset: Subset) -> bool:
     if held < HALF_A_DIMENSION or is_few:
         return False
     squares = columns[:, is_spread] ** 2 @ leverages[is_spread] / held
-    return bool((squares * np.vecdot(subset.root, subset.root)).max() > WALL_VARIANCE / 2)
+    return bool((squares * np.vecdot(subset.root, subset.root)).max() > wide / 2)
 
 
 def propagate(problem: Problem, subset: Subset) -> Propagated:
@@ -75,20 +76,21 @@ def propagate(problem: Problem, subset: Subset) -> Propagated:
     """
     short, mode = problem.restrict(subset.members), subset.mode
     sites = make_sites(short, mode.predictor, mode.slope, mode.curvature)
-    last = np.full(2, np.inf)
+    last, (places, thickness) = np.full(2, np.inf), short.likelihood.walls
     for _ in range(MOST_STEPS):
         fit = fit_submodel(short, sites, np.arange(short.n_columns), short.offset)
         centres = short.offset + fit.mean @ short.columns
         variances = _row_variances(short.columns, fit.root)
         # A row whose predictor is well known is a parabola there, and keeps Laplace's terms.
         terms = np.array([*short.likelihood.derivatives(centres), centres])
-        rows = np.flatnonzero(variances > SMOOTH_VARIANCE)
+        rows = np.flatnonzero(variances > SMOOTH_VARIANCE * thickness**2)
         terms[:, rows] = _match_moments(
             short.likelihood.take(rows),
             centres[rows],
             variances[rows],
             sites.weights[rows],
             sites.shifts[rows],
+            (places[rows], thickness),
         )
         values, slopes, weights, centres = terms
 
@@ -104,7 +106,12 @@ def propagate(problem: Problem, subset: Subset) -> Propagated:
 
 
 def _match_moments(
-    likelihood: Family, mean: Floats, variance: Floats, weights: Floats, shifts: Floats
+    likelihood: Family,
+    mean: Floats,
+    variance: Floats,
+    weights: Floats,
+    shifts: Floats,
+    walls: tuple[Floats, float],
 ) -> Floats:
     """For each row: its term of the log evidence, and its new site's slope, weight and centre.
 
@@ -113,7 +120,13 @@ def _match_moments(
     """
     cavity_variance = variance / np.maximum(1 - weights * variance, LEAST_CAVITY_SHARE)
     cavity_mean = mean - cavity_variance * (shifts - weights * mean)
-    nodes = _nodes(mean, variance, cavity_mean, cavity_variance)
+    places, thickness = walls
+    nodes = places + thickness * _nodes(
+        (mean - places) / thickness,
+        variance / thickness**2,
+        (cavity_mean - places) / thickness,
+        cavity_variance / thickness**2,
+    )
     widths = np.gradient(nodes, axis=0) + 1e-300
     log_cavity = np.log(widths) - (nodes - cavity_mean) ** 2 / (2 * cavity_variance)
     values, slopes, _ = likelihood.derivatives(nodes)
