@@ -45,7 +45,7 @@ def log_kernel(tails: Floats, squares: Floats) -> Floats:
 def harmonic_locals(tails: Floats, squares: Floats) -> Floats:
     """1 / E(1 / local), given the squared score under the stand-in."""
     of_student = (2 * gamma_scales(tails) + squares) / (_degrees(tails) + 1)
-    choices = [np.sqrt(np.pi * squares / 2), 1.0]
+    choices = [np.sqrt(np.pi * squares / 2), np.ones(len(tails))]
     return np.select([tails == LAPLACE, np.isinf(tails)], choices, of_student)
 
 
