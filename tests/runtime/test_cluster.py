@@ -42,6 +42,7 @@ def simulations(family):
     [chains, folds, lambda: simulations(pm.Normal), lambda: simulations(pm.Gumbel)],
     ids=["chains", "folds", "tuned simulations", "general simulations"],
 )
+@pytest.mark.numerics
 def test_a_cluster_gives_the_same_numbers(client, call):
     here = call()
     with get_task_stream(client) as tasks, joblib.parallel_config(backend="dask"):

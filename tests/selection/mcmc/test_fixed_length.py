@@ -34,6 +34,7 @@ def rare_outcome(rng):
 
 
 @pytest.mark.parametrize("make", [*AWKWARD, rare_outcome])
+@pytest.mark.long
 def test_it_mixes_where_data_augmentation_does_not(make):
     problem = make(np.random.default_rng(0))
     idata = svb.sample_gibbs(model=make_model(**problem), random_seed=0)
@@ -42,6 +43,7 @@ def test_it_mixes_where_data_augmentation_does_not(make):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.long
 def test_agrees_with_the_references(name):
     draws = 4000 if name == "wide_separable" else 1000
     idata = svb.sample_gibbs(draws, model=load_case(name).model(), random_seed=1, progressbar=False)
@@ -51,6 +53,7 @@ def test_agrees_with_the_references(name):
     assert not disagreements(name, *summarise_draws(gamma, gamma * beta))
 
 
+@pytest.mark.long
 def test_the_probabilities_beat_the_draws_frequencies():
     problem = random_problem(4, 40, 7) | {"rho": 0.01}
     truth, model, errors = enumerate_posterior(**problem)[0], make_model(**problem), []

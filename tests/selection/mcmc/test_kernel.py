@@ -82,7 +82,11 @@ def assert_zero_means(checks, spread=(0.6, 1.45)):
     assert spread[0] < np.sqrt((scores**2).mean()) < spread[1]
 
 
-@pytest.mark.parametrize("uncollapsed", [[], [1, 4, 6, 8, 9]], ids=["collapsed", "uncollapsed"])
+@pytest.mark.parametrize(
+    "uncollapsed",
+    [pytest.param([], marks=pytest.mark.long), [1, 4, 6, 8, 9]],
+    ids=["collapsed", "uncollapsed"],
+)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_joint_distribution(family, uncollapsed):
     rng = np.random.default_rng(0)
@@ -107,7 +111,9 @@ def test_the_joint_distribution(family, uncollapsed):
     assert_zero_means([*checks, included[:, [0, 3]] * included[:, [5, 6]] - 0.2])
 
 
-@pytest.mark.parametrize("n_uncollapsed", [0, 3, 13])
+@pytest.mark.parametrize(
+    "n_uncollapsed", [3, *(pytest.param(n, marks=pytest.mark.long) for n in (0, 13))]
+)
 def test_the_joint_distribution_of_many_single_columns(n_uncollapsed):
     rng, p = np.random.default_rng(0), 16
     spec = random_problem(0, 5, p) | {"rho": np.linspace(0.3, 0.95, p)}

@@ -26,7 +26,7 @@ def assert_matches(idata, truth, tolerance):
     assert_allclose((table["sd"] / sd)[likely], 1, atol=3 * tolerance)
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("seed", [1, *(pytest.param(k, marks=pytest.mark.long) for k in (2, 3))])
 @pytest.mark.parametrize("name", CASES)
 def test_agrees_with_the_references(name, seed):
     idata = svb.fit_mfvb(model=load_case(name).model(), random_seed=seed, progressbar=False)
