@@ -119,6 +119,7 @@ def test_the_possibilistic_examples(capsys, tmp_path):
 
 
 @pytest.mark.numerics
+@pytest.mark.long
 def test_the_validity_study(tmp_path):
     contours, rates = validity.main(2, tmp_path / "figure.png", jobs=1, quick=200)
     assert all(((values > 0) & (values <= 1)).all() for values in contours.values())

@@ -218,6 +218,7 @@ def test_cross_validation_of_a_gaussian_response(method):
     assert table["accuracy"].isna().all()
 
 
+@pytest.mark.long
 def test_pm_samples_result_is_read_and_compared(tmp_path):
     model = Tiny(
         "gaussian", noise="half normal", slab="half normal", spike="multiplied", inclusion="shared"

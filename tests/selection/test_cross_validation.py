@@ -132,6 +132,7 @@ def repeated_noise(missing=()):
 
 
 @pytest.mark.numerics
+@pytest.mark.long
 def test_related_rows_are_held_out_together():
     model, subject = repeated_noise()
     options = {"model": model, "random_seed": 0}

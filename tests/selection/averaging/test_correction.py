@@ -67,6 +67,7 @@ def test_one_column_against_quadrature(name):
     assert predicted == pytest.approx(first_row, rel=0.15, abs=1e-3)
 
 
+@pytest.mark.long
 def test_chains_among_many_models_are_corrected():
     """The default sampler shares no code with the correction."""
     model = model_of("logit", EXPOSED, COUNTS, noise_columns=20)

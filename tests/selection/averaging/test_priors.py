@@ -182,6 +182,7 @@ def test_each_inclusion_prior_is_fitted_as_declared():
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.long
 def test_pm_sample_runs_the_same_model_and_predicts():
     """Its default start has the twins both in, which has probability zero."""
     design = pd.DataFrame(np.c_[CENTRED[:, [0, 4, 1]], CENTRED[:, 1]])

@@ -122,6 +122,7 @@ def test_identical_columns_get_identical_numbers(name):
     assert (idata["selection"]["pip_mcse"][:-1] > 0).all()
 
 
+@pytest.mark.long
 def test_small_probabilities_are_unbiased_and_their_errors_cover():
     problem = random_problem(4, 40, 7) | {"rho": 0.01, "sd": 3}
     truth, model = enumerate_posterior(**problem)[0], make_model(**problem)

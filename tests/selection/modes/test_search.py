@@ -319,6 +319,7 @@ def test_more_pairs_of_twins_than_modes_can_cover():
         pytest.param(1227, id="a mode that weighs more than it looks"),
     ],
 )
+@pytest.mark.long
 def test_modes_that_are_easy_to_miss(seed):
     assert fit_case(random_case(seed)).worst_error < 0.04
 

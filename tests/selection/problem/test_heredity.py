@@ -67,6 +67,7 @@ def test_the_sampler(kind, shares):
 
 @EVERY
 @pytest.mark.numerics
+@pytest.mark.long
 def test_model_averaging(kind, shares, monkeypatch):
     pip, model = enumerate_declared(kind, shares)[1], build(kind, shares)
     assert_allclose(svb.effects(svb.fit_bas(model=model, draws=0))["pip"], pip, atol=1e-8)
