@@ -56,8 +56,7 @@ def completions(here: Scan) -> list[Candidate]:
 
     Such a column gains far more than the sites' parabola shows.
     """
-    problem = here.problem
-    family = here.problem.likelihood
+    problem, family = here.problem, here.problem.likelihood
     if not family.has_walls or here.sites.weights.sum() * family.walls[1] ** 2 > FEW_DOUBTFUL_ROWS:
         return []
     outside = np.flatnonzero(

@@ -46,17 +46,19 @@ class Approximation:
     @cached_property
     def spread(self) -> float:
         """The total variance of the predictor under q."""
-        inclusion = self.inclusion
-        own = self.problem.squared_norms @ (
-            inclusion * (self.variance + (1 - inclusion) * self.mean**2)
-        )
-        return float(own + self.covariance.total_coupling(inclusion[self.active.indices]))
+        own = self.problem.squared_norms @ self.effect_variances
+        return float(own + self.covariance.total_coupling(self.inclusion[self.active.indices]))
+
+    @property
+    def effect_variances(self) -> Floats:
+        """The variance of each gamma * beta under q."""
+        return self.inclusion * (self.variance + (1 - self.inclusion) * self.mean**2)
 
     @property
     def row_spreads(self) -> Floats:
         """Each row's part of `spread`."""
         inclusion, indices, columns = self.inclusion, self.active.indices, self.problem.columns
-        own = inclusion * (self.variance + (1 - inclusion) * self.mean**2)
+        own = self.effect_variances
         own[indices] -= (inclusion**2 * self.variance)[indices]  # the covariance counts these
         coupled = self.covariance.variances_along(self.active.columns * inclusion[indices, None])
         return np.einsum("j,ji,ji->i", own, columns, columns) + coupled
