@@ -76,6 +76,35 @@ def test_a_new_group_gets_the_priors_spread(fitted):
     assert width[1] == width[3] != width[2]
 
 
+@pytest.mark.parametrize(
+    ("shape", "look_up"),
+    [
+        ((2, 6), lambda u, g: u[:, g].sum(axis=0)),
+        ((2, 6), lambda u, g: u[0, g] + u[..., g][1]),
+        ((6, 2), lambda u, g: u[g, 0] + u[g, 1]),
+        ((6, 6), lambda u, g: u[g, g] + u[0, g]),
+    ],
+)
+def test_groups_may_lie_along_any_axis(shape, look_up):
+    group = np.arange(60) % 6
+    with pm.Model():
+        u = pm.Normal("u", 0, pm.HalfNormal("tau", 3), shape=shape)
+        pm.Normal("y", look_up(u, pm.Data("group", group)), 0.5, observed=2.0 * group - 5)
+        idata = svb.fit_mfvb("mean-field", random_seed=0, progressbar=False)
+        found = svb.predict(idata, {"group": [4, 3, 6]})
+    assert_allclose(found["mean"], [3, 1, 0], atol=0.1)
+    width = found["upper"] - found["lower"]
+    assert width[2] > 2 * width[0]
+
+
+def test_a_new_group_of_a_zero_sum_is_refused_for_that():
+    with pm.Model():
+        u = pm.ZeroSumNormal("u", shape=3)[pm.Data("index", [0, 1, 2, 0])]
+        pm.Normal("y", u, observed=[0.0, 1, 2, 3])
+        with pytest.raises(ValueError, match=r"index 3.*independent and have one prior"):
+            svb.predict(svb.fit_mfvb("mean-field"), {"index": [3]})
+
+
 def test_an_index_beyond_fixed_effects_is_an_error():
     with pm.Model():
         levels = pm.Normal("level", shape=3)[pm.Data("index", [0, 1, 2, 0])]

@@ -5,12 +5,14 @@ entry, with the prior that the fitted entries share.
 """
 
 from dataclasses import dataclass, field, replace
+from itertools import product, starmap
 from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Apply
 
 from pymc_sparsevb.arrays import Array, Floats, Indices
+from pymc_sparsevb.graph.evaluate import run_node
 from pymc_sparsevb.reading.affine.forms import Form, compress
 from pymc_sparsevb.reading.affine.interpret import Known
 from pymc_sparsevb.reading.regression.priors import ON, Priors, locate
@@ -18,45 +20,66 @@ from pymc_sparsevb.reading.regression.read import Regression
 from pymc_sparsevb.selection.problem.tails import draw_locals
 
 
+class UnlikeGroupsError(ValueError):
+    """A new group has no prior that the fitted ones share."""
+
+    def __init__(self, index: int, count: int) -> None:
+        super().__init__(
+            f"The new data have the index {index}, and the fit had {count} groups. A new group "
+            "needs a random effect whose entries are independent and have one prior, as in "
+            'pm.Normal("u", 0, tau, shape=J)[group]. Write it so, or predict for fitted groups.'
+        )
+
+
 @dataclass
 class NewGroups:
-    """The new slab entries, numbered on from the model's own, by their template and their index."""
+    """The new slab entries, numbered on from the model's own, by template, axis and index."""
 
     priors: Priors
-    numbers: dict[tuple[int, int], int] = field(default_factory=dict)
+    numbers: dict[tuple[int, int, int], int] = field(default_factory=dict)
 
     @property
     def templates(self) -> Indices:
         """For each new entry, the fitted one whose prior it has."""
-        return np.array([template for template, _ in self.numbers], np.intp)
+        every = list(range(len(self.priors.switch)))
+        for template, *_ in self.numbers:  # a cell that is new on two axes has a new one
+            every.append(every[template])
+        return np.array(every[len(self.priors.switch) :], np.intp)
 
     def extend(self, node: Apply, inputs: list[Any]) -> list[Any]:
-        """The inputs of a node, with room made if it looks a form up beyond its first axis."""
-        is_lookup = type(node.op).__name__.startswith("AdvancedSubtensor") and len(inputs) == 2
-        if not (is_lookup and isinstance(inputs[0], Form) and isinstance(inputs[1], Known)):
+        """The inputs of a node, with room made if it looks a form up beyond the end of an axis."""
+        if not type(node.op).__name__.startswith("AdvancedSubtensor"):
             return inputs
-        form, index = inputs[0], np.asarray(inputs[1].array)
-        count = form.shape[0]
-        if index.dtype.kind == "b" or not len(beyond := np.unique(index[index >= count])):
+        form, *indices = inputs
+        if not (isinstance(form, Form) and all(isinstance(each, Known) for each in indices)):
             return inputs
+        for place, axis in _indexed_axes(node, form.shape, indices).items():
+            form, index = self._extend_axis(form, axis, indices[place].array)
+            indices[place] = replace(indices[place], array=index)
+        return [form, *indices]
+
+    def _extend_axis(self, form: Form, axis: int, index: Indices) -> tuple[Form, Indices]:
+        """The form with an entry along this axis for each new index, and those renumbered."""
+        count = form.shape[axis]
+        if not len(beyond := np.unique(index[index >= count])):
+            return form, index
 
         def longer(array: Array, added: Array | None = None) -> Array:
             if len(array) == 1:
                 return array
             if added is None and len(compress(array)) > 1:
-                raise IndexError(
-                    f"index {beyond[0]} is beyond {count} groups that aren't all alike"
-                )
+                raise UnlikeGroupsError(beyond[0], count)
             return np.concatenate([array, array[[0] * len(beyond)] if added is None else added])
 
-        parts = []
+        form, parts = _swap(form, axis), []
         for part in form.parts:
             added = None
             if len(part.slab) > 1 and (part.slab >= 0).all():
-                self._check_alike(part.slab)
+                if not self._are_alike(part.slab):
+                    raise UnlikeGroupsError(beyond[0], count)
                 added = np.array(
                     [
-                        [self._number(t, k) for t in part.slab[0].ravel().tolist()]
+                        [self._number(t, axis, k) for t in part.slab[0].ravel().tolist()]
                         for k in beyond.tolist()
                     ]
                 )
@@ -68,16 +91,17 @@ class NewGroups:
             np.where(index < 0, index + count, index),
             count + np.searchsorted(beyond, index),
         )
-        return [
-            Form((count + len(beyond), *form.shape[1:]), tuple(parts)),
-            replace(inputs[1], array=index),
-        ]
+        return _swap(Form((count + len(beyond), *form.shape[1:]), tuple(parts)), axis), index
 
     def with_entries(self) -> Priors:
         """The priors with the new entries after the model's own."""
         priors, every = self.priors, np.append(np.arange(len(self.priors.switch)), self.templates)
         return replace(
-            priors, mean=priors.mean[:, every], sd=priors.sd[:, every], switch=priors.switch[every]
+            priors,
+            mean=priors.mean[:, every],
+            sd=priors.sd[:, every],
+            switch=priors.switch[every],
+            tails=priors.tails[every],
         )
 
     def draw(self, regression: Regression, log_scales: Floats, rng: np.random.Generator) -> Floats:
@@ -106,15 +130,37 @@ class NewGroups:
             + priors.sd[ON, templates] * np.exp(log_scales @ powers) * scores
         )
 
-    def _number(self, template: int, index: int) -> int:
+    def _number(self, template: int, axis: int, index: int) -> int:
         return self.numbers.setdefault(
-            (template, index), len(self.priors.switch) + len(self.numbers)
+            (template, axis, index), len(self.priors.switch) + len(self.numbers)
         )
 
-    def _check_alike(self, slabs: Array) -> None:
-        priors = self.priors
+    def _are_alike(self, slabs: Array) -> bool:
+        priors = self.with_entries()
         tables = priors.mean[ON], priors.sd[ON], priors.tails, priors.switch
-        if any(len(compress(table[slabs])) > 1 for table in tables):
-            raise IndexError(
-                f"an index is beyond {len(slabs)} groups whose priors aren't all alike"
-            )
+        return all(len(compress(table[slabs])) == 1 for table in tables)
+
+
+def _indexed_axes(node: Apply, shape: tuple[int, ...], indices: list[Known]) -> dict[int, int]:
+    """The axis that each array of indices runs along, by its place among the node's indices.
+
+    PyTensor's versions record that in different ways, so it is found by looking up coordinates.
+    """
+    arrays = [each.array for each in indices]
+    places = [place for place, each in enumerate(arrays) if np.ndim(each)]
+    if any(arrays[place].dtype.kind == "b" for place in places):
+        return {}
+    coordinates = np.indices([max(length, 2) for length in shape])
+
+    def look_up(axis: int, moved: int | None) -> Array:
+        marks = {place: np.full([1] * arrays[place].ndim, int(place == moved)) for place in places}
+        return run_node(node, [coordinates[axis], *starmap(marks.get, enumerate(arrays))])[0]
+
+    pairs = product(places, range(len(shape)))
+    return {k: axis for k, axis in pairs if (look_up(axis, k) != look_up(axis, None)).any()}
+
+
+def _swap(form: Form, axis: int) -> Form:
+    """With this axis and the first in each other's place."""
+    shape = np.broadcast_to(0, form.shape).swapaxes(0, axis).shape
+    return form.map(lambda array: array.swapaxes(0, axis), shape)
