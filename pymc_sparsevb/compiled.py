@@ -142,6 +142,19 @@ def call_back(_: Any, address: Any, arguments: Any) -> Any:
 
 
 @_intrinsic
+def call_python(_: Any, address: Any) -> Any:
+    """call_python(address) calls a ctypes function that takes nothing and returns a float."""
+    from llvmlite import ir
+    from numba import types
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.DoubleType(), [])
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), [])
+
+    return types.float64(types.intp), generate
+
+
+@_intrinsic
 def by_reference(_: Any, record: Any) -> Any:
     """by_reference(record)[0] is the record, until the calling function returns. None stays None.
 

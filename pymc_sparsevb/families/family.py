@@ -40,6 +40,8 @@ class Family(ABC):
     # Whether the other parameter is a noise scale that the moves of the scales can take care of.
     # They take the log-likelihood to be a sum of squares.
     has_noise: ClassVar[bool] = False
+    # Whether the log-likelihood flattens far from y, so that an effect can have several peaks.
+    has_outliers: ClassVar[bool] = False
     # The size of a predictor up to which the mean keeps enough digits to tell what the link is.
     predictor_range: ClassVar[float] = 25.0
 

@@ -17,7 +17,7 @@ SMALL = 1e-6  # under this, two terms give log(1 + x), and above it the plain lo
 class StudentT(IdentityLink, FormulaFamily):
     name = "Student t"
     distributions: ClassVar = {"StudentT": ("nu", "linked", "sigma")}
-    has_linear_mean = True
+    has_linear_mean = has_outliers = True
 
     @staticmethod
     @callback

@@ -39,6 +39,7 @@ from pymc_sparsevb.selection.modes.propagation import SMOOTH_VARIANCE
 from pymc_sparsevb.selection.modes.search import SAME_SCALES, PosteriorMode, mode_weights
 from pymc_sparsevb.selection.problem.posterior import EffectMoments, Position
 from pymc_sparsevb.selection.problem.regression import Problem
+from pymc_sparsevb.selection.problem.tails import FAR_SCORE
 
 TARGET_ACCEPTANCE = 0.65  # the optimum for Hamiltonian moves (Beskos and others, 2013)
 # In radians of the Gaussian's rotation, for the collapsed and then the uncollapsed columns. The
@@ -253,9 +254,9 @@ def match_sites(problem: Problem, moments: RowMoments) -> Sites:
     weights = (eta * slope - moments.eta_slope + ridge * curvature) / variance
     if len(problem.parameters) or problem.random_effects is not None:
         # The hyperparameters move with the predictor and confound the regression, so it is kept
-        # only for the rows that may meet a wall.
+        # only for the rows that may meet a wall, and only where it shows more than the curvature.
         is_spread = variance > SMOOTH_VARIANCE * problem.likelihood.walls[1] ** 2
-        weights = np.where(problem.likelihood.has_walls & is_spread, weights, curvature)
+        weights = np.maximum(problem.likelihood.has_walls * is_spread * weights, curvature)
     return make_sites(problem, eta, slope, np.maximum(weights, 0.0))
 
 
@@ -268,9 +269,20 @@ def _find_uncollapsed(
 ) -> Flags:
     """The columns that move best alone, at the chains' scales and at every mode's."""
     size = frequencies.sum()
+    may_be_alone = ~_may_have_two_peaks(problem, sites, modes[0].position)
     if not problem.scales:
-        return find_uncollapsed(problem, sites, size)
+        return find_uncollapsed(problem, sites, size) & may_be_alone
     places = [np.median([position.log_scales for position in positions], axis=0)]
     places += [mode.position.log_scales for mode in modes if len(modes) > 1]
     each = [find_uncollapsed(problem.at(u), sites.at(problem, u), size) for u in places]
-    return np.all(each, axis=0)
+    return np.all(each, axis=0) & may_be_alone
+
+
+def _may_have_two_peaks(problem: Problem, sites: Sites, position: Position) -> Flags:
+    """The columns with a heavy-tailed slab and a large estimate, given the other effects."""
+    if problem.tails is None:
+        return np.zeros(problem.n_columns, bool)
+    sites = sites.at(problem, position.log_scales)
+    slopes = problem.columns @ (sites.shifts - sites.weights * position.predictor(problem))
+    slopes += sites.squared_norms * (position.effects - problem.slab_mean)
+    return np.isfinite(problem.tails) & (slopes**2 > FAR_SCORE**2 * sites.squared_norms)

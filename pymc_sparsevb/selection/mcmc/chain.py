@@ -12,6 +12,7 @@ import numpy as np
 
 from pymc_sparsevb.arrays import Flags, Floats
 from pymc_sparsevb.families.formulas import FormulaFamily, no_formula
+from pymc_sparsevb.families.joint import Callback, JointLikelihood
 from pymc_sparsevb.selection.linear.sites import Sites
 from pymc_sparsevb.selection.linear.sweep import fit_submodel
 from pymc_sparsevb.selection.linear.updates import SPARE, empty_collapsed, empty_work
@@ -196,6 +197,8 @@ def _make_extras(problem: Problem, tuning: Tuning, scales: ScaleState, n_draws: 
     heavy = np.flatnonzero(np.isfinite(tails))
     return Extras(
         formula=family.formula() if isinstance(family, FormulaFamily) else no_formula(),
+        has_outliers=int(family.has_outliers),
+        callback=family.callback if isinstance(family, JointLikelihood) else Callback.none(),
         parameter_moves=tuning.parameter_moves,
         steps=np.empty(len(tuning.parameter_moves.directions)),
         exact_priors=problem.exact_priors or ExactPriors.none(),

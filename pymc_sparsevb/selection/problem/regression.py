@@ -10,6 +10,7 @@ from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.columns import Matrix, squared_norms
 from pymc_sparsevb.families.family import Family
 from pymc_sparsevb.families.formulas import FormulaFamily
+from pymc_sparsevb.families.joint import JointLikelihood
 from pymc_sparsevb.selection.problem.exact_priors import ExactPriors
 from pymc_sparsevb.selection.problem.groups import Groups
 from pymc_sparsevb.selection.problem.model_prior import ModelPrior
@@ -91,7 +92,7 @@ class Problem:
     @property
     def needs_extras(self) -> bool:
         """Whether the sampler needs more than a table of the likelihood and Normal priors."""
-        has_formula = isinstance(self.likelihood, FormulaFamily)
+        has_formula = isinstance(self.likelihood, FormulaFamily | JointLikelihood)
         extras = self.tails, self.exact_priors, self.model_prior.parentage, self.random_effects
         return has_formula or any(each is not None for each in extras)
 

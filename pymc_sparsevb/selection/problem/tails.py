@@ -18,6 +18,7 @@ from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.compiled import macro
 
 LAPLACE = 0.0
+FAR_SCORE = 3.0  # in standard errors; a nearer estimate gives a Student t slab no second peak
 LARGEST_LOCAL = 1e30  # with a tiny nu, a draw could overflow
 # Quadrature nodes in log(local). They reach an effect that is a million times its prior's scale.
 NODES = np.arange(-8.0, 29.0)[:, None]

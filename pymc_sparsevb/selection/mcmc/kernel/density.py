@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.compiled import helper, macro
 from pymc_sparsevb.families.formulas import refresh_terms, sum_formula
+from pymc_sparsevb.families.joint import joint_log_likelihood
 from pymc_sparsevb.families.parameters import write_coordinates
 from pymc_sparsevb.families.tables import log_likelihood
 from pymc_sparsevb.selection.linear.updates import Collapsed
@@ -24,7 +25,7 @@ def extras_of(target: Target) -> Extras:
 
 @macro
 def exact_log_likelihood(target: Target, predictor: Floats) -> float:
-    """From the family's table or its formula, of which it has one."""
+    """From the family's table, its formula or its callback, of which it has one."""
     of_formula = formula_log_likelihood(target.extras, predictor, predictor[:0])
     return log_likelihood(target.rows, predictor) + of_formula
 
@@ -38,6 +39,7 @@ def formula_log_likelihood(
         return 0.0
     extras = reference[0]
     total, precisions = sum_formula(extras.formula, predictor, slopes), extras.random_precisions
+    total += joint_log_likelihood(extras.callback, predictor, slopes)
     first = len(predictor) - len(extras.random.sds)
     for g in range(len(extras.random.sds)):
         total -= precisions[g] * predictor[first + g] ** 2 / 2

@@ -57,7 +57,7 @@ def move_parameters(
     moves, steps = extras.parameter_moves, extras.steps
     if not len(steps):
         return
-    current = _log_density(target, state, scales)
+    current = log_density(target, state, scales)
     for turn in range(len(steps) + 1):
         if turn == 0:
             log_odds = _draw_steps(moves, scales.log_scales, steps, rng)
@@ -69,7 +69,7 @@ def move_parameters(
             continue
         _take_steps(moves, steps, target, state, scales)
         follow_log_scales(target, state, scales, uncollapsed_columns)
-        proposed = _log_density(target, state, scales)
+        proposed = log_density(target, state, scales)
         if rng.random() < math.exp(proposed - current + log_odds):
             current = proposed
             copy_effects(state.collapsed, state.accepted)
@@ -154,7 +154,7 @@ def _store_effects(state: State) -> None:
 
 
 @helper
-def _log_density(target: Target, state: State, scales: ScaleState) -> float:
+def log_density(target: Target, state: State, scales: ScaleState) -> float:
     """Of the scales, the collapsed effects and the uncollapsed ones' standard scores."""
     collapsed, predictor = state.collapsed, state.row_work[PREDICTOR]
     predict(target, state)

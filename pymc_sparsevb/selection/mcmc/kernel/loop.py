@@ -32,6 +32,7 @@ from pymc_sparsevb.selection.mcmc.kernel.hamiltonian import (
     scatter_uncollapsed,
 )
 from pymc_sparsevb.selection.mcmc.kernel.mode_jumps import jump_between_modes
+from pymc_sparsevb.selection.mcmc.kernel.peak_moves import cross_between_peaks
 from pymc_sparsevb.selection.mcmc.kernel.random_moves import (
     move_random_effects,
     write_random_effects,
@@ -97,6 +98,7 @@ def iterate(
             if extras is not None:
                 move_random_effects(target, state, scales, rng)
                 move_parameters(target, state, scales, schedule.uncollapsed_columns, rng)
+                cross_between_peaks(target, state, scales, rng)
                 if is_due:
                     redraw_locals(target, state, rng)
             if is_due and len(scales.free):

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from pymc_sparsevb.arrays import Floats
-from pymc_sparsevb.compiled import helper, macro
+from pymc_sparsevb.compiled import helper, inlined, macro
 from pymc_sparsevb.families.formulas import read_formula
 from pymc_sparsevb.families.tables import read_row
 from pymc_sparsevb.selection.linear.updates import PREDICTOR, PREDICTOR_CHANGE, TRIAL_PREDICTOR
@@ -19,8 +19,10 @@ from pymc_sparsevb.selection.mcmc.kernel.density import (
     follow_parameters,
 )
 from pymc_sparsevb.selection.mcmc.kernel.hamiltonian import predict, shift_base
+from pymc_sparsevb.selection.mcmc.kernel.peak_moves import PEAK_SHARE, exchange_step
 from pymc_sparsevb.selection.mcmc.kernel.scale_moves import ScaleState, log_density_of_scales
 from pymc_sparsevb.selection.mcmc.kernel.state import Extras, State, Target
+from pymc_sparsevb.selection.problem.random_effects import SparseColumns
 
 # Of a scale's step, in the logs: given u it is known to about 1 / sqrt(2 G), and with u's standard
 # scores held nothing cheap tells its best length.
@@ -43,6 +45,8 @@ def move_random_effects(
     for i in range(len(change)):
         change[i] = -predictor[i]
     _move_each(target, predictor, rng)
+    if extras.has_outliers and rng.random() < PEAK_SHARE:
+        _cross_clusters(extras, target, predictor, rng)
     for scale in extras.random_scales:
         _move_centred(target, scales, scale, predictor, rng)
         _move_non_centred(
@@ -57,20 +61,48 @@ def move_random_effects(
 def _move_each(target: Target, predictor: Floats, rng: np.random.Generator) -> None:
     """Propose from the Normal that a Newton step gives, which for a Gaussian is Gibbs's draw."""
     extras = extras_of(target)
-    random, first = extras.random, len(predictor) - len(extras.random.sds)
-    for g in range(len(random.sds)):
+    for g in range(len(extras.random.sds)):
         before, mean, precision = _conditional(extras, target, predictor, g, 0.0)
         noise = rng.standard_normal()
         step = mean + noise / math.sqrt(precision)
         after, back, other = _conditional(extras, target, predictor, g, step)
         log_odds = after - before + (noise**2 - other * (step + back) ** 2) / 2
         if rng.random() < math.exp(log_odds) * math.sqrt(other / precision):
-            predictor[first + g] += step
-            for k in range(random.starts[g], random.starts[g + 1]):
-                predictor[random.rows[k]] += step * random.values[k]
+            _add_step(extras.random, predictor, g, step)
 
 
 @macro
+def _cross_clusters(
+    extras: Extras, target: Target, predictor: Floats, rng: np.random.Generator
+) -> None:
+    """The move of peak_moves.py for each u, with two of its own rows."""
+    random = extras.random
+    for g in range(len(random.sds)):
+        start, count = random.starts[g], random.starts[g + 1] - random.starts[g]
+        a, b = start + int(rng.random() * count), start + int(rng.random() * count)
+        if a == b:
+            continue
+        step = exchange_step(
+            extras.formula.y,
+            predictor,
+            random.rows[a],
+            random.values[a],
+            random.rows[b],
+            random.values[b],
+        )
+        before = _conditional(extras, target, predictor, g, 0.0)[0]
+        if rng.random() < math.exp(_conditional(extras, target, predictor, g, step)[0] - before):
+            _add_step(random, predictor, g, step)
+
+
+@macro
+def _add_step(random: SparseColumns, predictor: Floats, g: int, step: float) -> None:
+    predictor[len(predictor) - len(random.sds) + g] += step
+    for k in range(random.starts[g], random.starts[g + 1]):
+        predictor[random.rows[k]] += step * random.values[k]
+
+
+@inlined
 def _conditional(
     extras: Extras, target: Target, predictor: Floats, g: int, step: float
 ) -> tuple[float, float, float]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pymc_sparsevb.arrays import Flags, Floats, Indices
 from pymc_sparsevb.families.formulas import Formula
+from pymc_sparsevb.families.joint import Callback
 from pymc_sparsevb.families.tables import Rows
 from pymc_sparsevb.selection.linear.updates import Collapsed
 from pymc_sparsevb.selection.problem.dependence import Dependence
@@ -37,6 +38,8 @@ class Extras(NamedTuple):
     """What a problem may have beyond a table and Normal priors. Any of the parts may be empty."""
 
     formula: Formula
+    has_outliers: int  # the family's flag; a record that goes `by_reference` can't hold a bool
+    callback: Callback
     parameter_moves: ParameterMoves
     steps: Floats  # room for a proposal's change in z
     exact_priors: ExactPriors
