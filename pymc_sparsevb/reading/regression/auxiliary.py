@@ -191,6 +191,8 @@ def _random_walk(name: str, draw: Variable, shape: Shape, _: Values) -> Rewrite:
 def _zero_sum(name: str, draw: Variable, shape: Shape, _: Values) -> Rewrite:
     sigma, axes = draw.owner.op.dist_params(draw.owner)[0], range(-draw.owner.op.ndim_supp, 0)
     _check_length(name, max(shape[axes[0] :]))
+    if min(shape[axes[0] :]) < 2:
+        raise UnsupportedModelError(f"{name!r} sums to zero over one entry, so it is 0. Drop it.")
     size = (*shape[: axes[0]], *(shape[axis] - 1 for axis in axes))
     value = contrasts = pm.Normal.dist(0.0, sigma, shape=size)
     inverse = draw

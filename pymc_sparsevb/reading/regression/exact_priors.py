@@ -11,7 +11,7 @@ from scipy.special import ndtri, softmax
 
 from pymc_sparsevb.arrays import Floats
 from pymc_sparsevb.columns import insert_column
-from pymc_sparsevb.errors import UnsupportedModelError
+from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.families.ordered import Ordered
 from pymc_sparsevb.graph.evaluate import evaluate
 from pymc_sparsevb.graph.variables import distribution_name
@@ -184,12 +184,16 @@ def _own_columns(variable: FreeVariable, read: Conditional, problem: Problem) ->
     ]
     subject = f"{variable.name!r} has a {distribution_name(variable.draw.owner)} prior"
     is_plain = (read.design.indicator == ABSENT) & ~read.design.silenced
-    is_scaled = any(scale.slab_powers[columns].any() for scale in problem.scales)
-    if ABSENT in columns or not is_plain[columns].all() or is_scaled:
+    if ABSENT in columns or not is_plain[columns].all():
         raise UnsupportedModelError(
             f"{subject}, which only a plain term that is always in the predictor may have. With an "
-            "indicator or a scale, use pm.Normal, pm.Laplace, pm.StudentT or pm.Cauchy. Or use "
+            "indicator, use pm.Normal, pm.Laplace, pm.StudentT or pm.Cauchy. Or use "
             "pm.sample."
+        )
+    if scales := [scale.name for scale in problem.scales if scale.slab_powers[columns].any()]:
+        raise UnsupportedModelError(
+            f"{subject}, and the predictor multiplies or divides it by {quoted(scales)}. Give it a "
+            "pm.Normal, pm.Laplace, pm.StudentT or pm.Cauchy prior, or use pm.sample."
         )
     if len(columns) > MOST_PARAMETERS or max(variable.shape, default=1) < len(columns):
         raise UnsupportedModelError(

@@ -104,8 +104,8 @@ def with_parentage(prior: ModelPrior, children: Children, read: Conditional) -> 
         if first_column[entry] == ABSENT:
             raise UnsupportedModelError(
                 f"An entry of {locate(read.priors.indicators, entry).name!r} is a parent or a "
-                "child of other indicators, but switches no coefficient of its own. Give it one, "
-                "or use pm.sample."
+                "child of other indicators, but switches no coefficient alone. Give it one, write "
+                "the heredity as a product or as a probability but not as both, or use pm.sample."
             )
     columns, parents = first_column[children.entries], first_column[children.parents]
     is_shared = children.has_rate & prior.is_shared[columns, None]

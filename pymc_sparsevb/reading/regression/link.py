@@ -6,9 +6,10 @@ from math import prod
 
 import numpy as np
 import pytensor
+from pytensor.graph.traversal import ancestors
 
 from pymc_sparsevb.arrays import Array, Floats
-from pymc_sparsevb.errors import UnsupportedModelError
+from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.families.family import Family
 from pymc_sparsevb.graph.evaluate import run_elementwise
 from pymc_sparsevb.reading.affine import forms
@@ -58,6 +59,14 @@ def read_predictor(
                 slope, intercept = line
                 scaled = forms.multiply(base, forms.constant(slope))
                 return Form(mean.shape, scaled.parts + forms.constant(intercept).parts), family
+    for role, parameter in response.roles.others.items():
+        behind = set(ancestors([parameter]))
+        if used := [slab.name for slab in priors.slabs if slab.draw in behind]:
+            raise NonlinearError(
+                f"The {role} of {response.name!r} depends on {quoted(used)}, which is read "
+                "as a coefficient. Keep that parameter apart from the mean, with a positive prior "
+                "such as pm.HalfNormal. Or use pm.sample."
+            )
     node = first_nonlinear_node(mean)
     raise NonlinearError(
         f"{subject} is not the {names} mean of a predictor that is linear in the "

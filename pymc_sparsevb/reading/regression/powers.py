@@ -76,5 +76,7 @@ def not_a_scale(name: str) -> UnsupportedModelError:
     return UnsupportedModelError(
         f"{name!r} is neither a term of the predictor nor a scale. Beside setting the response's "
         "own parameters, a hyperparameter may only multiply the standard deviations of some "
-        "coefficients, as a power or through exp. Write it so, make it a number, or use pm.sample."
+        "coefficients, as a power or through exp. It can't be a slab's nu, nor change an offset, "
+        "and a baseline rate goes inside the link as an intercept. Write it so, make it a number, "
+        "or use pm.sample."
     )

@@ -38,7 +38,9 @@ ENTRIES_AT_ONCE = 4_000_000
 CHECKED_SETTINGS, CHECKED_SIZE = 4, 0.1  # of the comparison with the model's own graph
 ADVICE = (
     f"Heredity takes a product of up to {MOST_PARENTS} indicators, of which all but one also "
-    "switch a coefficient alone: gamma[a] * gamma[b] * delta * beta. Write it so, or use pm.sample."
+    "switch a coefficient alone: gamma[a] * gamma[b] * delta * beta. Write it so, or put the "
+    'parents in the probability, as in pm.Bernoulli("delta", 0.5 * gamma[a] * gamma[b]). Or use '
+    "pm.sample."
 )
 
 

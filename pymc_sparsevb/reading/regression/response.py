@@ -61,6 +61,12 @@ def several_families(graph: ModelGraph) -> UnsupportedModelError:
 
 def _read_response(observed: ObservedVariable, prefer_formulas: bool) -> Response:
     node, name = random_output(observed.variable).owner, observed.name
+    if type(node.op).__name__ == "PartialObservedRV":
+        raise UnsupportedModelError(
+            f"{observed.whole_name!r} has missing values, which a "
+            f"{distribution_name(node.inputs[0].owner)} response can't have here. Drop those rows, "
+            "which changes no posterior."
+        )
     if isinstance(node.op, pm.Censored):
         inner, *limits = node.inputs
         censorable = [family for family in FORMULA_FAMILIES if family.may_be_censored]

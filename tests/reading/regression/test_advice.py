@@ -39,6 +39,10 @@ def wide(beta):
     normal(np.tile(X, 10) @ (pm.Bernoulli("gamma", 0.1, shape=30) * beta))
 
 
+def hazards(intercept):
+    pm.Weibull("y", (k := scale()), pt.exp(-(intercept + linear()) / k), observed=TIMES)
+
+
 SUITS_PYMC = "pm.sample suits it.*pm.Bernoulli"
 # A model, what its refusal must say, and the model that follows that advice.
 CASES = {
@@ -61,6 +65,21 @@ CASES = {
         lambda: pm.Gamma("y", mu=pt.exp(eta()), sigma=scale(), observed=TIMES),
         "alpha of 'y' depends on the regression's coefficients.*alpha / mu",
         lambda: pm.Gamma("y", (k := scale()), k / pt.exp(eta()), observed=TIMES),
+    ),
+    "a dispersion that follows the mean": (
+        lambda: pm.NegativeBinomial("y", (mu := pt.exp(eta())), mu / scale(), observed=COUNTS),
+        "alpha of 'y' depends on 'a', 'beta'.*apart from the mean",
+        lambda: pm.NegativeBinomial("y", pt.exp(eta()), scale(), observed=COUNTS),
+    ),
+    "a Uniform intercept under proportional hazards": (
+        lambda: hazards(pm.Uniform("a", -9, 9)),
+        "'a' has a Uniform prior.*divides it by 's'.*pm.Normal",
+        lambda: hazards(pm.Normal("a", 0, 9)),
+    ),
+    "a baseline rate": (
+        lambda: pm.Exponential("y", scale() * pt.exp(linear()), observed=TIMES),
+        "baseline rate goes inside the link",
+        lambda: pm.Exponential("y", pt.exp(eta()), observed=TIMES),
     ),
     "sorted cutpoints": (
         lambda: ordered(pt.sort(pm.Normal("c", shape=3))),
