@@ -6,6 +6,7 @@ nav:
   - fit_mfvb: fit_mfvb.md
   - The sampler: sampler.md
   - Checking against MCMC: checking.md
+  - SpikeSlabStep: step.md
   - fit_bas: fit_bas.md
   - fit_im: fit_im.md
   - Validity: validity.md

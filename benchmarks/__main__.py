@@ -22,6 +22,7 @@ def commands(arguments):
         "fit_mfvb": ["fit_mfvb", *samplers, *flags(sparsevb=arguments.sparsevb)],
         "families": ["families", *peers],
         "responses": ["responses", *samplers, *flags(millipede=arguments.millipede)],
+        **({"step": ["step"]} if arguments.pymc else {}),
         "checking": ["checking", *samplers],
         "fit_bas": ["fit_bas", data / "datafls.csv", *flags(rscript=r)],
         "fit_im": ["fit_im", data],

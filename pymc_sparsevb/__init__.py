@@ -14,6 +14,7 @@ from pymc_sparsevb.fitters.questions.ask import (
     upper_expectation,
 )
 from pymc_sparsevb.fitters.questions.plot import plot_contour
+from pymc_sparsevb.fitters.step import SpikeSlabStep
 from pymc_sparsevb.modeling.g_prior import GPrior
 from pymc_sparsevb.modeling.links import invprobit
 from pymc_sparsevb.results.compare import Comparison, compare
@@ -32,6 +33,7 @@ __all__ = [
     "Comparison",
     "ConvergenceWarning",
     "GPrior",
+    "SpikeSlabStep",
     "UnsupportedModelError",
     "__version__",
     "compare",

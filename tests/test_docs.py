@@ -17,6 +17,7 @@ from examples import (
     possibilistic,
     simulation_study,
     survival,
+    tobacco,
     validity,
     wages,
 )
@@ -71,6 +72,7 @@ CHECKS = {
     "results.md": [
         lambda names: svb.effects(az.from_netcdf("fit.nc")).equals(svb.effects(names["idata"]))
     ],
+    "step.md": [lambda names: names["table"]["pip"].round().tolist() == [1] * 3 + [0] * 97],
 }
 
 
@@ -154,6 +156,12 @@ def test_the_wages_example():
     assert wages.main().loc[["educ", "union"], "mean"].tolist() == pytest.approx(
         [0.09, 0.11], abs=0.025
     )
+
+
+@pytest.mark.long
+def test_the_tobacco_example():
+    change = tobacco.main(draws=500, tune=300, chains=1)["change"]
+    assert change.tolist() == pytest.approx([-9.8, -6.4, -13.9, -12.7], abs=4)
 
 
 def test_the_hybrid_study():

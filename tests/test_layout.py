@@ -46,6 +46,7 @@ ORDER = [
     "reading.distributions",
     "reading.affine",
     "reading.regression",
+    "reading.blocks",
     "reading.parametric",
     "reading",
     "results",

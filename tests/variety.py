@@ -13,6 +13,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import ordered
 
+from tests.step_models import STEP_MODELS
+
 REFERENCE = Path(__file__).parent / "reference" / "variety.json"
 # A quartile that falls between a slab's prior and its posterior needs more draws.
 LONGER = {"a noise for each group": 5}
@@ -259,7 +261,7 @@ MODELS = RESPONSES | PRIORS | SPELLINGS | HEREDITY | MIXED
 
 def build(name):
     with pm.Model() as model:
-        MODELS[name]()
+        (MODELS | STEP_MODELS)[name]()
     return model
 
 
@@ -297,7 +299,9 @@ def sample(name):
 
 
 if __name__ == "__main__":
-    lacking = [name for name in MODELS if references().get(name, {}).get("divergences") != 0]
+    lacking = [
+        name for name in MODELS | STEP_MODELS if references().get(name, {}).get("divergences") != 0
+    ]
     for name in sys.argv[1:] or lacking:
         answer = sample(name)
         lines = [

@@ -9,9 +9,8 @@ import pymc as pm
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning
 from pymc_sparsevb.fitters.chains import chain_attrs, chain_complaint, chain_selection
-from pymc_sparsevb.fitters.requirements import check_for_method
+from pymc_sparsevb.fitters.requirements import read_for_method
 from pymc_sparsevb.fitters.run import check_regression_draws, package_regression, start_run
-from pymc_sparsevb.reading.regression.read import read_regression
 from pymc_sparsevb.runtime.arguments import Seed, whole_number
 from pymc_sparsevb.selection.fit import sample_from_modes
 from pymc_sparsevb.selection.mcmc.fixed_length import sample_fixed_length
@@ -57,8 +56,7 @@ def sample_gibbs(
     tune = whole_number("tune", tune, least=0)
 
     with start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run:
-        regression = read_regression(run.model)
-        check_for_method(regression, "gibbs")
+        regression = read_for_method(run.model, "gibbs")
         check_regression_draws(run, regression)
         run.report("Searching for modes", 0, None)
         sweeps, work = run.draws or DEFAULT_DRAWS, (run.rng, run.workers.scatter, run.report)

@@ -12,9 +12,9 @@ import xarray as xr
 from pymc_sparsevb.compat import Result
 from pymc_sparsevb.errors import ConvergenceWarning, quoted
 from pymc_sparsevb.fitters.chains import chain_attrs, chain_complaint, chain_selection
-from pymc_sparsevb.fitters.requirements import check_for_method
+from pymc_sparsevb.fitters.requirements import read_for_method
 from pymc_sparsevb.fitters.run import check_regression_draws, package_regression, start_run
-from pymc_sparsevb.reading.regression.read import Regression, read_regression
+from pymc_sparsevb.reading.regression.read import Regression
 from pymc_sparsevb.results.groups import coefficient_dataset, selection_dataset
 from pymc_sparsevb.runtime.arguments import Seed
 from pymc_sparsevb.selection.fit import fit_exactly, fit_mean_field, last_step
@@ -90,8 +90,7 @@ def fit_mfvb(
     check_method(method, diagonal)
 
     with start_run(model, draws, chains, random_seed, progressbar, var_names, cores) as run:
-        regression = read_regression(run.model)
-        check_for_method(regression, method)
+        regression = read_for_method(run.model, method)
         check_regression_draws(run, regression)
 
         attrs: dict[str, Any] = {"method": method, "diagonal": int(diagonal)}

@@ -1,14 +1,32 @@
 """What the sampler and the published iteration ask of a model, beyond its being readable."""
 
 import numpy as np
+import pymc as pm
 
 from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.families.formulas import FormulaFamily
 from pymc_sparsevb.families.normal import Normal
 from pymc_sparsevb.families.probit import Probit
-from pymc_sparsevb.reading.regression.read import Regression
-from pymc_sparsevb.selection.problem.propriety import check_proper
+from pymc_sparsevb.reading.blocks.find import has_block
+from pymc_sparsevb.reading.regression.read import Regression, read_regression
+from pymc_sparsevb.selection.problem.propriety import ImproperError, check_proper
 from pymc_sparsevb.selection.variational.noise import noise_powers
+
+STEP_ADVICE = "This model can be sampled by pm.sample(step=svb.SpikeSlabStep())."
+
+
+def read_for_method(model: pm.Model, method: str) -> Regression:
+    """The regression, or a refusal that says if `SpikeSlabStep` takes the model."""
+    try:
+        regression = read_regression(model)
+        check_for_method(regression, method)
+    except ImproperError:
+        raise  # no sampler can help
+    except UnsupportedModelError as error:
+        if has_block(model):
+            error.args = (f"{error} {STEP_ADVICE}",)
+        raise
+    return regression
 
 
 def check_for_method(regression: Regression, method: str) -> None:

@@ -85,6 +85,15 @@ def read_graph(model: pm.Model) -> ModelGraph:
     )
 
 
+def plain_graph(model: pm.Model) -> ModelGraph:
+    """The model's own random variables as they are, unchecked, with any missing responses free."""
+    observed = [
+        ObservedVariable(v.name, v, model.rvs_to_values[v]) for v in observed_variables(model)
+    ]
+    free = {variable.name: variable for variable in model.free_RVs}
+    return ModelGraph(free, {}, observed, {variable.name for variable in model.data_vars})
+
+
 def observed_variables(model: pm.Model) -> list[Variable]:
     """The model's observed variables, each once.
 

@@ -12,11 +12,13 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_sparsevb.arrays import Array, Flags, Floats
 from pymc_sparsevb.compat import Result, get_group
-from pymc_sparsevb.errors import quoted
+from pymc_sparsevb.errors import UnsupportedModelError, quoted
 from pymc_sparsevb.graph.evaluate import evaluate
 from pymc_sparsevb.graph.variables import lower_dims
+from pymc_sparsevb.reading.blocks.find import has_block
 from pymc_sparsevb.reading.regression.read import read_regression
 from pymc_sparsevb.results.auxiliary import with_inverses
+from pymc_sparsevb.results.blocks import block_effects
 from pymc_sparsevb.results.draws import count_draws, flat_draws, in_order
 from pymc_sparsevb.results.groups import FORMAT_VERSION, draw_totals, layout_dataset
 
@@ -58,8 +60,30 @@ def draws_for(idata: Result, selection: xr.Dataset, model: pm.Model | None) -> x
     model = pm.Model.get_context(error_if_none=False) if model is None else model
     if posterior is None or model is None or not missing_variables(selection, posterior):
         return posterior
-    data = {name: x for name, x in fitted_data(idata, model).items() if x is not None}
-    return with_inverses(posterior, read_regression(model, data, layout_only=True), model)
+    return _read_layout(idata, posterior, model)[1]
+
+
+def _read_layout(
+    idata: Result, posterior: xr.Dataset, model: pm.Model
+) -> tuple[xr.Dataset, xr.Dataset]:
+    """Where the model has each effect, and the draws with all the variables that that names."""
+    data = known_data(idata, model)
+    try:
+        regression = read_regression(model, data, layout_only=True)
+    except UnsupportedModelError:
+        with suppress(UnsupportedModelError):
+            return block_effects(model, data, posterior)
+        raise
+    return layout_dataset(regression, {}), with_inverses(posterior, regression, model)
+
+
+def has_only_blocks(idata: Result, model: pm.Model) -> bool:
+    """Whether the model can't be read whole, though its indicators and their effects can."""
+    try:
+        read_regression(model, known_data(idata, model), layout_only=True)
+    except UnsupportedModelError:
+        return has_block(model)
+    return False
 
 
 def own_selection(idata: Result) -> xr.Dataset | None:
@@ -107,12 +131,7 @@ def get_selection(
     if model is None and like is None:
         model = pm.Model.get_context(error_if_none=False)
     if posterior is not None and model is not None:
-        data = {name: x for name, x in fitted_data(idata, model).items() if x is not None}
-        regression = read_regression(model, data, layout_only=True)
-        layout, posterior = (
-            layout_dataset(regression, {}),
-            with_inverses(posterior, regression, model),
-        )
+        layout, posterior = _read_layout(idata, posterior, model)
     elif posterior is not None and like is not None:
         layout = like.drop_vars(SUMMARIES, errors="ignore")
     else:
@@ -149,6 +168,11 @@ def fitted_data(idata: Result, model: pm.Model) -> dict[str, Array | None]:
         elif not np.array_equal(value := value.reshape(value.shape[: present.ndim]), present, True):
             changed[name] = value
     return changed
+
+
+def known_data(idata: Result, model: pm.Model) -> dict[str, Array]:
+    """The same, without those that are unknown."""
+    return {name: x for name, x in fitted_data(idata, model).items() if x is not None}
 
 
 def _stored_whole(constants: xr.Dataset | None, name: str, model: pm.Model) -> Array | None:

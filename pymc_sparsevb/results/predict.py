@@ -26,15 +26,19 @@ from pymc_sparsevb.results.access import (
     fitted_data,
     get_draws,
     get_selection,
+    has_only_blocks,
     interval_tails,
+    known_data,
     missing_variables,
     own_selection,
     slab_labels,
 )
 from pymc_sparsevb.results.draws import count_draws, flat_draws, in_order
+from pymc_sparsevb.results.expectation import expectation_draws
 from pymc_sparsevb.results.models import single_model_effects
 
 CHUNK_ENTRIES = 8_000_000
+SUMMARIES = ["mean", "lower", "upper"]
 
 
 def predict(
@@ -49,7 +53,7 @@ def predict(
     """The response's expectation, averaged over the posterior.
 
     For a Binomial it is that of one trial, and for a censored response that before the censoring.
-    For an ordered response it is each category's probability, along a further dim ``category``.
+    For a Categorical one it is each category's probability, along a further dim ``category``.
     The rows of several observed variables follow each other, with a coordinate ``response``.
 
     Parameters
@@ -84,6 +88,11 @@ def predict(
         raise ValueError("predict needs the model that was fitted: pass model=model.")
     if not isinstance(data, Mapping | None):
         raise ValueError('data must name the pm.Data that it replaces, as in data={"X": X_new}.')
+    if selection is None and (posterior := get_draws(idata)) and has_only_blocks(idata, model):
+        if plug_in or using != "average":
+            raise ValueError("For this model, predict can only average over the draws.")
+        draws, index = expectation_draws(model, posterior, data or {}, known_data(idata, model))
+        return _summarise_draws(model, draws, index, tails, bool(data))
     new = read_new_predictor(model, data or {}, fitted_data(idata, model))
     predictor, priors = new.predictor, new.priors
     if selection is not None:
@@ -123,21 +132,38 @@ def predict(
     if np.isnan(summary).any():
         row = np.argwhere(np.isnan(summary))[0, 1]
         raise ValueError(f"The model's predictor is undefined for row {row} of the new data.")
-    dims, coords = _labels(model, new, bool(data))
+    dims, coords = _labels(model, predictor.shape, new.sizes, new.index, bool(data))
     if n_categories:
         dims, coords = [*dims, "category"], coords | {"category": np.arange(n_categories)}
     shape = predictor.shape + summary.shape[2:]
-    names = ["mean"] if plug_in else ["mean", "lower", "upper"]
+    names = SUMMARIES[:1] if plug_in else SUMMARIES
     return xr.Dataset(
         {name: (dims, row.reshape(shape)) for name, row in zip(names, summary, strict=False)},
         coords,
     )
 
 
+def _summarise_draws(
+    model: pm.Model, draws: dict[str, Floats], index: pd.Index | None, tails: Floats, is_new: bool
+) -> xr.Dataset:
+    (name, table), *others = draws.items()
+    if others:
+        table = np.hstack([each.reshape(len(each), -1) for each in draws.values()])
+    has_categories = not others and isinstance(model[name].owner.op, pm.Categorical)
+    shape = table.shape[1 : table.ndim - has_categories]
+    sizes = {name: each[0].size for name, each in draws.items()}
+    dims, coords = _labels(model, shape, sizes, index, is_new)
+    if has_categories:
+        dims, coords = [*dims, "category"], coords | {"category": np.arange(table.shape[-1])}
+    summaries = zip(
+        SUMMARIES, [table.mean(axis=0), *np.quantile(table, tails, axis=0)], strict=True
+    )
+    return xr.Dataset({name: (dims, each) for name, each in summaries}, coords)
+
+
 def _new_groups(idata: Result, model: pm.Model, new: NewRows, count: int, at_mean: bool) -> Floats:
     """Draws of the new groups' slabs. They are seeded, so that a prediction is always the same."""
-    data = {name: x for name, x in fitted_data(idata, model).items() if x is not None}
-    regression = read_regression(model, data, layout_only=True)
+    regression = read_regression(model, known_data(idata, model), layout_only=True)
     design, own = regression.design, np.isin(regression.design.slab, new.groups.templates)
     moving = [
         (design.of_entries(p.prior) + p.design)[:, own].any() for p in regression.scales.values()
@@ -247,13 +273,18 @@ def _with_effects(
     )
 
 
-def _labels(model: pm.Model, new: NewRows, is_new: bool) -> tuple[list[str], dict[str, Any]]:
+def _labels(
+    model: pm.Model,
+    shape: tuple[int, ...],
+    sizes: dict[str, int],
+    index: pd.Index | None,
+    is_new: bool,
+) -> tuple[list[str], dict[str, Any]]:
     """The response's dims, and the rows' labels: a new DataFrame's index, or the coords."""
-    shape, index = new.predictor.shape, new.index
-    if len(new.sizes) > 1:
-        responses = np.repeat(list(new.sizes), list(new.sizes.values()))
+    if len(sizes) > 1:
+        responses = np.repeat(list(sizes), list(sizes.values()))
         return ["row"], {"row": np.arange(shape[0]), "response": ("row", responses)}
-    (name,) = new.sizes
+    (name,) = sizes
     name = name if name in model.named_vars else model.observed_RVs[0].name
     declared = model.named_vars_to_dims.get(name, ())
     declared = declared if len(declared) == len(shape) else [None] * len(shape)

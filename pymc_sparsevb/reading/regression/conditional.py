@@ -86,7 +86,7 @@ def read_conditional(
         if layout_only:
             observations = [np.zeros(predictor.shape, int) for predictor in predictors]
         family, rows = families[0], list(map(_match_rows, predictors, responses, observations))
-        pieces = list(map(_one_entry_per_row, predictors, rows))
+        pieces = list(map(one_entry_per_row, predictors, rows))
         with np.errstate(invalid="ignore"):  # NaN in the data is reported later, with its place
             design = read_design(join(0, pieces) if pieces[1:] else pieces[0], priors)
     weights = [
@@ -123,7 +123,7 @@ def _match_rows(predictor: Form, response: Response, observations: Array) -> Arr
     return np.broadcast_to(positions_of(predictor), observations.shape).ravel()
 
 
-def _one_entry_per_row(predictor: Form, rows: Array) -> Form:
+def one_entry_per_row(predictor: Form, rows: Array) -> Form:
     if max(predictor.shape, default=1) == prod(predictor.shape) == len(rows):
         return predictor.map(lambda array: array.reshape(-1, array.shape[-1]), rows.shape)
     return forms.gather(predictor, rows)

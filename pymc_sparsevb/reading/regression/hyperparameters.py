@@ -98,6 +98,22 @@ def find_hyperparameters(
     return scales, rates
 
 
+def read_plain_rate(name: str, draw: Variable, model: pm.Model, graph: ModelGraph) -> RateVariable:
+    """A variable that is already known to be behind some inclusion probabilities."""
+    check_alone(name, draw, graph)
+    return _read_rate(name, draw, read_support(draw, model, {}), {})
+
+
+def read_plain_scales(
+    name: str, draw: Variable, model: pm.Model, graph: ModelGraph
+) -> list[ScaleVariable]:
+    """A variable that may scale slabs, and does nothing to the response."""
+    check_alone(name, draw, graph)
+    (centre,) = evaluate([support_point(draw)], {})
+    _check_size(name, np.shape(centre), scales_slabs=True, has_indicators=True)
+    return read_scales(name, draw, np.asarray(centre), read_support(draw, model, {}), 0.0, {})
+
+
 def _behind_other_parameters(responses: list[Response], continuous: set[Variable]) -> set[Variable]:
     """The variables that the parameters other than the linked one depend on.
 

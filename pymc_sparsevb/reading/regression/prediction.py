@@ -26,7 +26,7 @@ from pymc_sparsevb.reading.model_graph import ModelGraph
 from pymc_sparsevb.reading.regression.data import find_data, known_data
 from pymc_sparsevb.reading.regression.hyperparameters import find_hyperparameters
 from pymc_sparsevb.reading.regression.link import read_predictor
-from pymc_sparsevb.reading.regression.new_groups import NewGroups
+from pymc_sparsevb.reading.regression.new_groups import NewGroups, UnlikeGroupsError
 from pymc_sparsevb.reading.regression.new_rows import NewMean, Replacement, interpret_new_rows
 from pymc_sparsevb.reading.regression.parameters import ParameterGraph, measure_parameters
 from pymc_sparsevb.reading.regression.priors import Priors, known_arrays, read_priors
@@ -91,31 +91,17 @@ def _read_new_rows(
             'the design isn\'t pm.Data yet, write pm.Data("X", X) where the model uses X.'
         )
 
-    replacements, index, groups = {}, None, NewGroups(priors)
-    for variable in dict.fromkeys([*new, *(find_data(graph, name) for name in fitted)]):
-        if variable not in used:
-            continue
-        present = known(variable.get_value(borrow=True))
-        shape, flipped = current.setdefault(variable, present).shape, False
-        if len(shape) == 2:
-            partners = _partners(variable, means, graph)
-            met = [
-                v for v in priors.indicators + priors.slabs if graph.source_of(v.name) in partners
-            ]
-            sizes = {prod(each.shape) for each in met}
-            flipped, labels = _column_layout(model, variable.name, shape, partners, sizes)
-        if variable in new:
-            value = _as_pandas(new[variable])
-            if len(shape) == 2:
-                value = _as_rows(variable.name, value, shape[not flipped], labels, flipped)
-            if isinstance(value, pd.DataFrame | pd.Series):
-                index = value.index if index is None else index
-                if index.is_unique and len(index) == len(value) and index.isin(value.index).all():
-                    value = value.loc[index]
-            present = known_data(variable, value.T if flipped else value)
-        replacements[variable] = Replacement(present, row_axis=int(flipped))
+    sizes = {graph.source_of(v.name): prod(v.shape) for v in priors.indicators + priors.slabs}
+    replacements, index = new_arrays(model, graph, means, new, current, sizes)
+    for variable in (find_data(graph, name) for name in fitted):
+        if variable in used and variable not in new:
+            present = {variable: variable.get_value(borrow=True)}
+            replacements |= new_arrays(model, graph, means, present, current, sizes)[0]
+    groups = NewGroups(priors)
     try:
         found = [_new_mean(mean, current, replacements, groups) for mean in means]
+    except UnlikeGroupsError:
+        raise
     except (ValueError, IndexError) as error:
         unchanged = sorted({variable.name for variable in used - set(new)} & graph.data_names)
         hint = f"Give new values for {quoted(unchanged)} too, if they differ by row. "
@@ -148,6 +134,36 @@ def _read_new_rows(
     return NewRows(
         predictor, family, priors, index, counts, scales, set(graph.auxiliary), groups, mapping
     )
+
+
+def new_arrays(
+    model: pm.Model,
+    graph: ModelGraph,
+    means: list[Variable],
+    new: Mapping[Variable, Any],
+    current: Values,
+    sizes: Mapping[str, int],
+) -> tuple[dict[Variable, Replacement], pd.Index | None]:
+    """The user's new data as the graph takes them, and their rows' labels if they have any.
+
+    `current` gains the values that they replace. `sizes` has each coefficient variable's entries.
+    """
+    replacements, index = {}, None
+    for variable, value in new.items():
+        shape = current.setdefault(variable, known(variable.get_value(borrow=True))).shape
+        value, flipped = _as_pandas(value), False
+        if len(shape) == 2:
+            partners = _partners(variable, means, graph)
+            met = {sizes[name] for name in partners if name in sizes}
+            flipped, labels = _column_layout(model, variable.name, shape, partners, met)
+            value = _as_rows(variable.name, value, shape[not flipped], labels, flipped)
+        if isinstance(value, pd.DataFrame | pd.Series):
+            index = value.index if index is None else index
+            if index.is_unique and len(index) == len(value) and index.isin(value.index).all():
+                value = value.loc[index]
+        array = known_data(variable, value.T if flipped else value)
+        replacements[variable] = Replacement(array, row_axis=int(flipped))
+    return replacements, index
 
 
 def _new_mean(

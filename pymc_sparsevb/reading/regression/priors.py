@@ -147,10 +147,11 @@ def probability_of(indicator: Variable) -> Variable:
 
 def is_slab(draw: Variable) -> bool:
     """Whether it has a distribution that a coefficient may have, with or without an indicator."""
-    return _is_plain_slab(draw.owner.op) or distribution_name(draw.owner) == CLASS_NAME
+    return is_plain_slab(draw.owner.op) or distribution_name(draw.owner) == CLASS_NAME
 
 
-def _is_plain_slab(op: Any) -> bool:
+def is_plain_slab(op: Any) -> bool:
+    """The same for an operation, and without a GPrior's."""
     return isinstance(op, pm.Normal | pm.Flat | pm.Laplace | pm.StudentT | pm.Cauchy | pm.MvNormal)
 
 
@@ -175,14 +176,14 @@ def _read_parameters(
     For a slab those are two means, two sds, the switch and the tail, as in `Priors`.
     """
     node, op = draw.owner, draw.owner.op
-    if not (_is_plain_slab(op) or isinstance(op, pm.Bernoulli | pm.Binomial | pm.Categorical)):
+    if not (is_plain_slab(op) or isinstance(op, pm.Bernoulli | pm.Binomial | pm.Categorical)):
         raise UnsupportedModelError(
             f"{name!r} has a {distribution_name(node)} prior. A discrete variable must be an "
             "indicator, such as pm.Bernoulli, and only one variable may have a GPrior. Write it "
             "so, or use pm.sample."
         )
     inputs = [op.size_param(node), *op.dist_params(node)]
-    may_switch = _is_plain_slab(op) and not isinstance(op, pm.MvNormal)
+    may_switch = is_plain_slab(op) and not isinstance(op, pm.MvNormal)
     (_, size, _), *arguments = (_two_states(name, v, graph, values, may_switch) for v in inputs)
     tail = np.array(
         LAPLACE if isinstance(op, pm.Laplace) else 1 if isinstance(op, pm.Cauchy) else np.inf
@@ -222,7 +223,7 @@ def _read_parameters(
 
     if isinstance(op, pm.Flat):
         return "slab", table
-    if _is_plain_slab(op):
+    if is_plain_slab(op):
         _require(np.isfinite(table[MEANS]), table[MEANS], f"The mean of {name!r} must be finite")
         positive = (table[SDS] > 1e-100) & (table[SDS] < 1e100)
         _require(
@@ -271,7 +272,8 @@ def _two_states(
     raise UnsupportedModelError(
         f"The prior of {name!r} depends on {graph.names_behind([parameter]) or 'a random draw'}. "
         "Its parameters may only be known, hold a shared hyperparameter or, for a slab, "
-        "switch with one indicator each. Or use pm.sample."
+        "switch with one indicator each. For heredity, put the parents in that indicator's "
+        "probability. Or use pm.sample."
     )
 
 

@@ -155,8 +155,10 @@ def _read_as(
     given = data | at_references(scales, rates)
     base = read_conditional(model, graph, responses, dict(given), layout_only)
     labels = label_coefficients(model, graph, base.priors, base.design)
-    problem = _make_problem(base, graph, layout_only)
-    _check_finite(problem, labels)
+    problem = make_problem(
+        base, np.where(certain_rows(base, graph, layout_only), 0.0, base.design.offset)
+    )
+    check_finite(problem, labels)
     check_against_graph(base, problem, graph, responses)
 
     in_linked = set(ancestors([each.roles.linked for each in responses], blockers=base.draws))
@@ -185,7 +187,7 @@ def _read_as(
         except ValueError as error:
             raise not_a_scale(scale.name) from error
         powers[scale] = read_powers(scale.name, base, probes, may_shift=is_parameter)
-        made.append(_make_scale(scale, powers[scale], base.design, is_parameter))
+        made.append(make_scale(scale, powers[scale], base.design, is_parameter))
     sources = read_sources(model, graph, given, rates, base)
     prior = replace(problem.model_prior, shared=shared_probability(rates, sources, problem))
     if children := read_children(base, graph, known_arrays(given), rates, sources):
@@ -239,7 +241,7 @@ def _by_column(design: Design, table: Floats) -> Floats:
     return np.concatenate([table[ON], table[OFF, design.spiked]])
 
 
-def _make_problem(read: Conditional, graph: ModelGraph, layout_only: bool) -> Problem:
+def make_problem(read: Conditional, offset: Floats) -> Problem:
     """The design and the slabs. The response's family is only a placeholder."""
     design, priors, spiked = read.design, read.priors, read.design.spiked
     inclusion = np.where(design.silenced, 0.0, np.append(priors.probability, 1.0)[design.indicator])
@@ -249,7 +251,7 @@ def _make_problem(read: Conditional, graph: ModelGraph, layout_only: bool) -> Pr
         columns=design.columns[np.r_[: len(design.slab), spiked]]
         if len(spiked)
         else design.columns,
-        offset=np.where(certain_rows(read, graph, layout_only), 0.0, design.offset),
+        offset=offset,
         likelihood=Gaussian(read.y, read.weights),
         model_prior=ModelPrior.of(
             np.append(inclusion, 1 - inclusion[spiked]),
@@ -262,7 +264,7 @@ def _make_problem(read: Conditional, graph: ModelGraph, layout_only: bool) -> Pr
     )
 
 
-def _check_finite(problem: Problem, labels: list[Label]) -> None:
+def check_finite(problem: Problem, labels: list[Label]) -> None:
     usable = np.isfinite(problem.squared_norms + problem.slab_mean) & (problem.slab_variance > 0)
     if not usable.all():
         column = int(usable.argmin())
@@ -280,7 +282,7 @@ def _check_finite(problem: Problem, labels: list[Label]) -> None:
         )
 
 
-def _make_scale(scale: ScaleVariable, powers: Powers, design: Design, is_parameter: bool) -> Scale:
+def make_scale(scale: ScaleVariable, powers: Powers, design: Design, is_parameter: bool) -> Scale:
     slab_powers = _by_column(design, design.of_entries(powers.prior) + powers.design)
     return Scale(
         scale.label,

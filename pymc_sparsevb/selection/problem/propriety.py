@@ -13,23 +13,27 @@ DEPENDENT = 1e-12  # a singular value of columns of length 1
 EXACT_FIT, ROUNDING = 1e-7, 1e-14
 
 
+class ImproperError(UnsupportedModelError):
+    """The posterior may not integrate to 1."""
+
+
 def check_proper(problem: Problem, labels: list) -> None:
     """Raise `UnsupportedModelError` if the posterior is improper. `labels` names the columns."""
     flat = np.isinf(problem.slab_variance) & (problem.model_prior.inclusion > 0)
     names = quoted(labels[j] for j in np.flatnonzero(flat[: len(labels)]))
     if (flat & problem.groups.selectable).any():
-        raise UnsupportedModelError(
+        raise ImproperError(
             f"Of {names}, some have both an indicator and a flat prior, which makes the posterior "
             'improper. Give them a pm.Normal prior, or use fit_bas(evidence="bic").'
         )
     columns = problem.columns[flat] / np.sqrt(problem.squared_norms[flat, None] + 1e-300)
     if flat.any() and np.linalg.matrix_rank(columns, DEPENDENT) < len(columns):
-        raise UnsupportedModelError(
+        raise ImproperError(
             f"The flat terms {names} are linearly dependent, so the posterior is improper. Drop a "
             "redundant one, or give them pm.Normal priors."
         )
     if flat.any() and separating_direction(columns.T, problem.likelihood) is not None:
-        raise UnsupportedModelError(
+        raise ImproperError(
             f"The flat terms {names} separate the responses, so the posterior is improper. Give "
             "them pm.Normal priors."
         )
@@ -37,13 +41,13 @@ def check_proper(problem: Problem, labels: list) -> None:
         if scale.noise_power:
             _check_noise(problem, scale, int(flat.sum()))
         elif scale.is_parameter and not scale.is_proper:
-            raise UnsupportedModelError(
+            raise ImproperError(
                 f"{scale.name!r} has an improper prior, which a parameter of the "
                 f"{problem.likelihood.name} response can't have here. Give it a proper one, such "
                 "as pm.HalfNormal, or pm.Normal for a cutpoint or a log."
             )
         elif not scale.is_proper:
-            raise UnsupportedModelError(
+            raise ImproperError(
                 f"The scale {scale.name!r} has an improper prior, and so an improper posterior: "
                 "the data say nothing of it when no column is included. Give it a proper prior, "
                 "such as pm.HalfNormal or pm.InverseGamma."
@@ -54,7 +58,7 @@ def _check_noise(problem: Problem, scale: Scale, n_flat: int) -> None:
     towards_zero, towards_infinity = scale.tail_slopes[:: 1 if scale.noise_power > 0 else -1]
     advice = f"Give {scale.name!r} a proper prior, such as pm.HalfNormal or pm.InverseGamma."
     if towards_infinity + (problem.n_rows - n_flat) * abs(scale.noise_power) <= FLAT_TAIL:
-        raise UnsupportedModelError(f"The rows are too few for a proper posterior. {advice}")
+        raise ImproperError(f"The rows are too few for a proper posterior. {advice}")
     # An effect whose prior shrinks with the noise can't fit the data as the noise vanishes.
     free = np.flatnonzero(
         (scale.slab_powers * scale.noise_power <= 0) & (problem.model_prior.inclusion > 0)
@@ -71,7 +75,7 @@ def _check_noise(problem: Problem, scale: Scale, n_flat: int) -> None:
     if np.linalg.norm(left) <= max(
         EXACT_FIT * np.linalg.norm(target - target.mean()), ROUNDING * np.linalg.norm(target)
     ):
-        raise UnsupportedModelError(
+        raise ImproperError(
             "The columns can fit the response exactly, as any can whose rank is the number of "
             "rows. With no prior mass held back from zero noise, the posterior is improper. "
             + advice
