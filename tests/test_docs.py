@@ -26,7 +26,7 @@ from tests.cases import DATA
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [
-    page
+    pytest.param(page, id=page.name, marks=[pytest.mark.long] * (page.name == "step.md"))
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if BLOCK.search(page.read_text(encoding="utf-8"))
 ]
@@ -76,7 +76,7 @@ CHECKS = {
 }
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES)
 def test_snippets(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -97,6 +97,7 @@ def test_the_alzheimer_example(capsys, tmp_path):
 
 
 @pytest.mark.parametrize("path", [None, DATA / "lsvt.csv"], ids=["stand-in", "lsvt"])
+@pytest.mark.numerics
 def test_the_lsvt_example(path, tmp_path):
     if path and not path.exists():
         pytest.skip("no package ships the LSVT data: put lsvt.csv in $PYMC_SPARSEVB_DATA")
@@ -113,6 +114,7 @@ def test_the_simulation_study(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.numerics
+@pytest.mark.long
 def test_the_possibilistic_examples(capsys, tmp_path):
     possibilistic.main(None, tmp_path / "figure.png", draws=100)
     printed = capsys.readouterr().out
@@ -129,6 +131,7 @@ def test_the_validity_study(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.numerics
 def test_the_averaging_example(tmp_path):
     comparison, growth = averaging.main(None, tmp_path / "figure.png", draws=50)
     assert comparison.table["fit_bas", "pip"]["Ineq"] > 0.99

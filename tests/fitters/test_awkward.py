@@ -70,6 +70,7 @@ def test_awkward_data_against_enumeration(case, name):
 
 
 @pytest.mark.parametrize("case", AWKWARD)
+@pytest.mark.long
 def test_awkward_data_in_fit_im(case):
     X, y = AWKWARD[case]
     if np.linalg.matrix_rank(X) < X.shape[1]:

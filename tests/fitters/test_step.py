@@ -16,7 +16,6 @@ from pymc_sparsevb.compat import make_result
 from tests import variety
 from tests.step_models import STEP_MODELS, X, Y, effects
 
-pytestmark = pytest.mark.numerics
 QUIETLY = {"random_seed": 0, "quiet": True, "compute_convergence_checks": False}
 OF_FIT_MFVB = ["two variables", "heredity by a probability", "proportional hazards"]
 
@@ -74,6 +73,7 @@ def test_the_joint_distribution_with_nuts_beside_it(small):
     assert np.abs(stats.ttest_1samp(means, 0).statistic).max() < 4
 
 
+@pytest.mark.numerics
 def test_a_sampling_state_repeats_the_chain(small):
     model, step = small
     point = model.initial_point()

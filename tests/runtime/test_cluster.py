@@ -43,6 +43,7 @@ def simulations(family):
     ids=["chains", "folds", "tuned simulations", "general simulations"],
 )
 @pytest.mark.numerics
+@pytest.mark.long
 def test_a_cluster_gives_the_same_numbers(client, call):
     here = call()
     with get_task_stream(client) as tasks, joblib.parallel_config(backend="dask"):

@@ -25,6 +25,7 @@ DATA = sparse_probit(150, 200, 0, scale=0.6)
         ("calibrated", None, 0.04),
     ],
 )
+@pytest.mark.numerics
 def test_it_matches_fits_made_one_by_one(method, draws, tolerance, monkeypatch):
     fold_of = np.arange(150) % 3
     monkeypatch.setattr(

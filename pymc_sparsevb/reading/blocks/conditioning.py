@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pytensor
 from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors
 
@@ -26,7 +27,9 @@ from pymc_sparsevb.reading.regression.read import Regression
 from pymc_sparsevb.selection.problem.posterior import Position
 from pymc_sparsevb.selection.problem.regression import Problem
 
-ROUNDING = 1e4  # in the last places of the largest entry: how far a checked design may be off
+# How far a checked design may be off: a share of what it adds, which allows for an ill-conditioned
+# solve, and some roundings of the largest entry.
+TOLERANCE, ROUNDINGS = 1e-6, 100
 
 
 @dataclass(frozen=True)
@@ -164,6 +167,8 @@ def _agree(first: Floats, second: Floats, expected_first: Floats, expected_secon
     """Whether the graph changes between the probes as the columns say."""
     if first.shape != expected_first.shape:
         return False
-    largest = max(np.abs(first).max(), np.abs(second).max())
-    error = np.abs(second - first - (expected_second - expected_first)).max()
-    return bool(error <= ROUNDING * np.spacing(largest))
+    change, precision = expected_second - expected_first, np.finfo(pytensor.config.floatX).eps
+    rounding = ROUNDINGS * precision * max(np.abs(first).max(), np.abs(second).max())
+    return bool(
+        np.abs(second - first - change).max() <= TOLERANCE * np.abs(change).max() + rounding
+    )

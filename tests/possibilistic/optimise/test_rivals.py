@@ -26,6 +26,7 @@ def test_a_parameter_whose_sign_is_open(square, size):
 
 @pytest.mark.parametrize("size", [1, 2])
 @pytest.mark.parametrize("gap", [6, 200])
+@pytest.mark.numerics
 def test_two_clusters_of_heavy_tailed_data(gap, size):
     y = np.array([-0.1, 0.1, gap - 0.1, gap + 0.1])
     with pm.Model() as model:

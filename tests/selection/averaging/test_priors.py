@@ -98,6 +98,7 @@ def test_known_noise():
 
 @pytest.mark.parametrize("slab", ["normal", "g-prior"])
 @pytest.mark.parametrize("family", ["logit", "probit", "Poisson"])
+@pytest.mark.numerics
 def test_binary_and_count_responses(family, slab):
     y = np.round(np.exp(Y / 3)) if family == "Poisson" else 1.0 * (Y > 0.5)
     with pm.Model():

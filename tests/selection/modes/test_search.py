@@ -254,6 +254,7 @@ def test_a_slice_of_the_random_study():
     assert not judge([fit_case(random_case(seed)) for seed in seeds], tolerated=0.1)
 
 
+@pytest.mark.long
 def test_a_slice_of_the_wider_study():
     assert not judge([fit_case(wider_case(seed)) for seed in range(6)], tolerated=0.2)
 
