@@ -99,7 +99,11 @@ class SpikeSlabStep(BlockedStep):
         point = generic_point(joint)
         blocks = find_blocks(joint, point, None if vars is None else _names_of(vars, joint))
         self.blocks = [CompiledBlock.of(block, compile_kwargs or {}) for block in blocks]
-        self.readings: list[Reading] = [condition(each, None, point)[0] for each in self.blocks]
+        self.readings: list[Reading] = []
+        for each in self.blocks:
+            reading, problem = condition(each, None, point)
+            problem.likelihood.expand(problem.offset)  # Numba compiles now, and not in each process
+            self.readings.append(reading)
         names = dict.fromkeys(name for block in blocks for name in block.names)
         self.vars = [joint.inputs[name] for name in names]
         self.rng = get_random_generator(rng)

@@ -93,7 +93,7 @@ def _mean(variable: Variable) -> Variable:
         return mean.owner.inputs[1] if is_stretched else mean
     if isinstance(op, pm.Censored):
         return _mean(node.inputs[0])
-    if isinstance(op, pm.Mixture):
+    if isinstance(op, pm.Mixture) or distribution_name(node) == "Hurdle":
         _, weights, *components = node.inputs
         means = pt.broadcast_arrays(*map(_mean, components))
         return (weights * (pt.stack(means, axis=-1) if means[1:] else means[0])).sum(axis=-1)
