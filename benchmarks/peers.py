@@ -42,11 +42,12 @@ def run_peer(interpreter, script, case):
         return float(np.loadtxt(folder / "seconds.txt")), np.loadtxt(folder / "answer.txt")
 
 
-def run_pymc(model, chains=4):
+def run_pymc(model, chains=4, draws=1000):
     """Default chains, one after another, with PyTensor's cache already filled."""
     options = {"model": model, "cores": 1, "blas_cores": 1, "random_seed": 1, "quiet": True}
     pm.sample(2, tune=2, chains=1, compute_convergence_checks=False, **options)
-    return timed(pm.sample, chains=chains, compute_convergence_checks=False, **options)
+    options |= {"tune": draws, "chains": chains, "compute_convergence_checks": False}
+    return timed(pm.sample, draws, **options)
 
 
 def print_table(header, rows):

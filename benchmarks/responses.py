@@ -16,6 +16,7 @@ from examples.wages import wage_model
 from tests.cases import make_case
 
 N, P, RHO, TRUE_EFFECTS = 1000, 200, 0.02, [0.6, -0.5, 0.4, 0.3]
+PYMC_DRAWS = 500  # after as many for tuning, which takes up to a minute for each response
 rng = np.random.default_rng(0)
 X = rng.normal(size=(N, P))
 ETA = X[:, : len(TRUE_EFFECTS)] @ TRUE_EFFECTS
@@ -89,6 +90,14 @@ def least_ess(idata):
     return min(float(sizes[name].min()) for name in sizes.data_vars)
 
 
+def against_pymc(model, rate):
+    try:
+        seconds, idata = run_pymc(model, chains=1, draws=PYMC_DRAWS)
+    except pm.exceptions.SamplingError:
+        return "it fails"
+    return f"{rate * seconds / least_ess(idata):.0f}"
+
+
 def main(arguments):
     models, options = {name: build(name) for name in RESPONSES}, {"cores": 1, "progressbar": False}
     # The fits take turns, so that a slow spell of the machine falls on them all.
@@ -113,8 +122,7 @@ def main(arguments):
             ]
         )
         if arguments.pymc and not name.endswith("slab"):
-            theirs, idata = run_pymc(model, chains=1)
-            rows[-1][-1] = f"{rate * theirs / least_ess(idata):.0f}"
+            rows[-1][-1] = against_pymc(model, rate)
         if name in PEERS and (interpreter := getattr(arguments, PEERS[name][0])):
             case = replace(make_case(X, BINARY, RHO, 1), y=PEERS[name][2])
             theirs, pip = run_peer(interpreter, PEERS[name][1], case)
