@@ -87,7 +87,7 @@ def main(arguments):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--columns", type=int, nargs="+", default=[300, 2000])
+    parser.add_argument("--columns", type=int, nargs="+", default=[300], help="2000 takes hours")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--draws", type=int, default=1000, help="and as many for tuning")
     main(parser.parse_args())
