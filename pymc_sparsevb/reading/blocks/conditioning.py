@@ -82,7 +82,8 @@ class Reading:
 
     regression: Regression
     problem: Problem
-    probes: tuple[Probe, Probe]
+    origin: Probe  # with every indicator and slab at 0
+    probes: list[Probe]  # between them, they have every column in
 
 
 def condition(
@@ -92,12 +93,14 @@ def condition(
     block = compiled.block
     reading = last or _read(compiled, block_regression(block, point), point)
     for attempts_left in (2, 1, 0):  # the products may need reading again, and then the predictors
-        first, second = reading.probes
-        products, predictors, log_density = compiled.density.at(point | first.values)
-        other_products, other_predictors, _ = compiled.density.at(point | second.values)
-        if not _agree(products, other_products, first.products, second.products):
+        origin = reading.origin
+        products, predictors, log_density = compiled.density.at(point | origin.values)
+        found = [(each, *compiled.density.at(point | each.values)) for each in reading.probes]
+        if not all(_agree(products, own, origin.products, p.products) for p, own, *_ in found):
             regression = block_regression(block, point)
-        elif not _agree(predictors, other_predictors, first.predictors, second.predictors):
+        elif not all(
+            _agree(predictors, own, origin.predictors, p.predictors) for p, _, own, _ in found
+        ):
             regression = reading.regression
         else:
             break
@@ -112,7 +115,7 @@ def condition(
         problem = replace(regression.problem, columns=reading.problem.columns)
         reading = replace(reading, regression=regression, problem=problem)
     likelihood = JointLikelihood.over(log_density, len(predictors))
-    offset = predictors - first.predictors
+    offset = predictors - origin.predictors
     return reading, reading.problem.changed(offset=offset, likelihood=likelihood)
 
 
@@ -140,22 +143,21 @@ def _read(compiled: CompiledBlock, regression: Regression, point: Point) -> Read
     block, rng = compiled.block, np.random.default_rng(0)
     point, columns = block.at_references(point), regression.problem.dense().columns
     carried = compiled.column_map.carry(columns, block.joint.given(point))
-    # Every column adds about 1 to the products at the second probe, and none at the first.
+    # At a probe, each column that is in adds about 1 to the products.
     design, norms = regression.design, regression.problem.squared_norms
     lengths = np.sqrt(norms[: len(design.slab)] / columns.shape[1]) * np.abs(design.scale[ON])
     sizes = np.ones(len(regression.priors.switch))
     sizes[design.entries] = 1 / np.where(lengths > 0, lengths, 1.0)
     probes = []
-    for reach in (0, 1):
-        indicators = rng.integers(reach + 1, size=len(regression.priors.probability))
-        indicators[0] = reach
+    for state, reach in [(0, 0), (1, 1), *[(0, 1)] * bool(len(design.spiked))]:
+        indicators = np.full(len(regression.priors.probability), state)
         arrays = _as_variables(regression, indicators, reach * sizes * rng.normal(size=len(sizes)))
         probed = block.joint.with_values(point, arrays)
         effects = position_at(block, regression, probed).effects
         own = (block.joint.inputs[name].name for name in block.names)
         values = {name: probed[name] for name in own}
         probes.append(Probe(values, effects @ columns, effects @ carried))
-    return Reading(regression, replace(regression.problem, columns=carried), (probes[0], probes[1]))
+    return Reading(regression, replace(regression.problem, columns=carried), probes[0], probes[1:])
 
 
 def _as_variables(regression: Regression, indicators: Array, slabs: Floats) -> Point:

@@ -187,6 +187,8 @@ def _blamed(
 ) -> UnsupportedModelError:
     """The error, or a better one if some term uses an indicator or a slab apart from the other."""
     own = {joint.inputs[name]: name for name in names}
+    if joint.inputs[names[0]] in ancestors(joint.terms[name] for name in names[1:]):
+        return error  # where the indicator switches a prior, the slab is itself the effect
     for name, term in joint.terms.items():
         used = [own[each] for each in ancestors([term]) if each in own]
         if name not in names and len(used) == 1:
