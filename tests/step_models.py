@@ -98,7 +98,7 @@ def mixture_with_a_gate():
     gamma = pm.Bernoulli("gamma", 0.4, shape=P)
     beta = pm.Normal("beta", 0, pt.switch(gamma, 0.6, 0.15), shape=P)
     is_heavy = pm.Bernoulli("is_heavy", 0.5)
-    pm.StudentT("y", pt.switch(is_heavy, 2, 30), mu=X @ beta, observed=Y)
+    pm.StudentT("y", pt.switch(is_heavy, *np.array([2.0, 30.0])), mu=X @ beta, observed=Y)
 
 
 STEP_MODELS = {
