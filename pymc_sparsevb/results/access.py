@@ -19,7 +19,7 @@ from pymc_sparsevb.reading.blocks.find import has_block
 from pymc_sparsevb.reading.regression.read import read_regression
 from pymc_sparsevb.results.auxiliary import with_inverses
 from pymc_sparsevb.results.blocks import block_effects
-from pymc_sparsevb.results.draws import count_draws, flat_draws, in_order
+from pymc_sparsevb.results.draws import count_draws, flat_draws, in_declared_order, in_order
 from pymc_sparsevb.results.groups import FORMAT_VERSION, draw_totals, layout_dataset
 
 SUMMARIES = ["sd_if_included", "pip_mcse", "mean_mcse", "sd_mcse", "ess", "r_hat", "sampling_share"]
@@ -67,7 +67,7 @@ def _read_layout(
     idata: Result, posterior: xr.Dataset, model: pm.Model
 ) -> tuple[xr.Dataset, xr.Dataset]:
     """Where the model has each effect, and the draws with all the variables that that names."""
-    data = known_data(idata, model)
+    data = recovered_data(idata, model)
     try:
         regression = read_regression(model, data, layout_only=True)
     except UnsupportedModelError:
@@ -80,7 +80,7 @@ def _read_layout(
 def has_only_blocks(idata: Result, model: pm.Model) -> bool:
     """Whether the model can't be read whole, though its indicators and their effects can."""
     try:
-        read_regression(model, known_data(idata, model), layout_only=True)
+        read_regression(model, recovered_data(idata, model), layout_only=True)
     except UnsupportedModelError:
         return has_block(model)
     return False
@@ -170,7 +170,7 @@ def fitted_data(idata: Result, model: pm.Model) -> dict[str, Array | None]:
     return changed
 
 
-def known_data(idata: Result, model: pm.Model) -> dict[str, Array]:
+def recovered_data(idata: Result, model: pm.Model) -> dict[str, Array]:
     """The same, without those that are unknown."""
     return {name: x for name, x in fitted_data(idata, model).items() if x is not None}
 
@@ -179,8 +179,7 @@ def _stored_whole(constants: xr.Dataset | None, name: str, model: pm.Model) -> A
     if constants is None or name not in constants:
         return None
     stored = constants[[name]]
-    for dim, labels in model.coords.items():
-        stored = in_order(stored, dim, labels or ())
+    stored = in_declared_order(stored, model.coords)
     array = stored[name]
     return array.to_numpy() if array.attrs.get("fitted_size", array.size) == array.size else None
 

@@ -9,7 +9,7 @@ from pymc_sparsevb.graph.program import compile_program
 from pymc_sparsevb.graph.variables import random_output
 from pymc_sparsevb.reading.regression.priors import known_arrays
 from pymc_sparsevb.reading.regression.read import Regression
-from pymc_sparsevb.results.draws import count_draws, in_order, sample_dims
+from pymc_sparsevb.results.draws import count_draws, in_declared_order, sample_dims
 
 
 def with_inverses(posterior: xr.Dataset, regression: Regression, model: pm.Model) -> xr.Dataset:
@@ -22,8 +22,7 @@ def with_inverses(posterior: xr.Dataset, regression: Regression, model: pm.Model
     if not inverses or not set(needed) <= set(posterior):
         return posterior
     ordered, dims, draws = posterior, sample_dims(posterior), {}
-    for dim, labels in model.coords.items():
-        ordered = in_order(ordered, dim, labels or ())
+    ordered = in_declared_order(ordered, model.coords)
     for name, variable in needed.items():
         array = ordered[name].transpose(*dims, ...).to_numpy()
         draws[variable] = array.reshape(count_draws(posterior), *array.shape[len(dims) :])

@@ -17,7 +17,13 @@ from pymc_sparsevb.reading.blocks.joint_density import Point, generic_point, rea
 from pymc_sparsevb.reading.regression.design import Design
 from pymc_sparsevb.reading.regression.mixtures import put_slabs_first
 from pymc_sparsevb.reading.regression.priors import OFF, ON
-from pymc_sparsevb.results.draws import count_draws, flat_draws, in_order, sample_dims
+from pymc_sparsevb.reading.regression.read import Regression
+from pymc_sparsevb.results.draws import (
+    count_draws,
+    flat_draws,
+    in_declared_order,
+    sample_dims,
+)
 from pymc_sparsevb.results.groups import layout_dataset
 
 EFFECTS = "effects__"  # the variable that holds them; PyMC keeps such names for its own use
@@ -28,8 +34,7 @@ def block_effects(
     model: pm.Model, data: Mapping[str, Array], posterior: xr.Dataset
 ) -> tuple[xr.Dataset, xr.Dataset]:
     """A layout of the indicators' coefficients, and the posterior with their effects in it."""
-    for dim, labels in model.coords.items():
-        posterior = in_order(posterior, dim, labels or ())
+    posterior = in_declared_order(posterior, model.coords)
     joint = read_joint_density(model, data)
     point, layouts, tables = generic_point(joint), [], []
     sizes: dict[str, int] = {}
@@ -41,7 +46,7 @@ def block_effects(
             "spike_scale": 1.0 * (design.scale[OFF] != 0),
         }
         layouts.append(layout_dataset(regression, others)[[*KEPT, *others]])
-        tables.append(_effects(block, design, point, posterior))
+        tables.append(_effects(block, regression, point, posterior))
         sizes |= {each.name: prod(each.shape) for each in regression.priors.indicators}
     layout, effects = xr.concat(layouts, "coefficient"), np.hstack(tables)
     count, dims = effects.shape[1], sample_dims(posterior)
@@ -54,9 +59,11 @@ def block_effects(
     )
 
 
-def _effects(block: SlabBlock, design: Design, point: Point, posterior: xr.Dataset) -> Floats:
+def _effects(
+    block: SlabBlock, regression: Regression, point: Point, posterior: xr.Dataset
+) -> Floats:
     """One row for each draw. Other variables may scale or shift the slabs, or even gate them."""
-    joint = block.joint
+    joint, design, priors = block.joint, regression.design, regression.priors
     behind = set(ancestors(block.entry.products))
     others = [n for n, v in joint.inputs.items() if v in behind and n not in block.coefficients]
     elsewhere = read_given(block, generic_point(joint, seed=1)).design
@@ -73,7 +80,7 @@ def _effects(block: SlabBlock, design: Design, point: Point, posterior: xr.Datas
             f"The result doesn't hold {quoted(missing)} as this model declares them. "
             "Pass the model that it was sampled from, and keep them in var_names."
         )
-    draws, priors = {n: flat_draws(posterior, n) for n in names}, read_given(block, point).priors
+    draws = {name: flat_draws(posterior, name) for name in names}
     indicators = np.hstack([*(draws[each.name] for each in priors.indicators), np.ones((size, 1))])
     slabs = np.hstack([draws[each.name] for each in priors.slabs])
 

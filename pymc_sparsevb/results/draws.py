@@ -1,6 +1,7 @@
 """A posterior's draws as plain arrays, whatever has been done to its dims."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,13 @@ def count_draws(posterior: xr.Dataset) -> int:
 
 def sample_dims(posterior: xr.Dataset) -> list[str]:
     return [dim for dim in ("chain", "draw") if dim in posterior.dims]
+
+
+def in_declared_order(posterior: xr.Dataset, coords: Mapping[str, Any]) -> xr.Dataset:
+    """`in_order` for each of a model's coords."""
+    for dim, labels in coords.items():
+        posterior = in_order(posterior, dim, labels or ())
+    return posterior
 
 
 def in_order(posterior: xr.Dataset, dim: Hashable, labels: Sequence[object]) -> xr.Dataset:

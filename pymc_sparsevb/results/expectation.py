@@ -26,7 +26,7 @@ from pymc_sparsevb.reading.regression.data import find_data, replace_data
 from pymc_sparsevb.reading.regression.new_rows import Replacement
 from pymc_sparsevb.reading.regression.prediction import new_arrays
 from pymc_sparsevb.reading.regression.priors import known_arrays
-from pymc_sparsevb.results.draws import count_draws, flat_draws, in_order
+from pymc_sparsevb.results.draws import count_draws, flat_draws, in_declared_order
 
 
 def expectation_draws(
@@ -45,8 +45,7 @@ def expectation_draws(
             "No observed variable depends on the indicators, so there is no response to predict. "
             "Make the mean a pm.Deterministic, and summarise its draws."
         )
-    for dim, labels in model.coords.items():
-        posterior = in_order(posterior, dim, labels or ())
+    posterior = in_declared_order(posterior, model.coords)
     used = set(ancestors(means.values(), blockers=[*free.values(), *observed]))
     if missing := [name for name, each in free.items() if each in used and name not in posterior]:
         raise ValueError(f"predict needs draws of {quoted(missing)}. Keep them in var_names.")

@@ -28,12 +28,12 @@ from pymc_sparsevb.results.access import (
     get_selection,
     has_only_blocks,
     interval_tails,
-    known_data,
     missing_variables,
     own_selection,
+    recovered_data,
     slab_labels,
 )
-from pymc_sparsevb.results.draws import count_draws, flat_draws, in_order
+from pymc_sparsevb.results.draws import count_draws, flat_draws, in_declared_order
 from pymc_sparsevb.results.expectation import expectation_draws
 from pymc_sparsevb.results.models import single_model_effects
 
@@ -53,7 +53,7 @@ def predict(
     """The response's expectation, averaged over the posterior.
 
     For a Binomial it is that of one trial, and for a censored response that before the censoring.
-    For a Categorical one it is each category's probability, along a further dim ``category``.
+    For an ordered or Categorical one it is each category's probability, along a dim ``category``.
     The rows of several observed variables follow each other, with a coordinate ``response``.
 
     Parameters
@@ -91,7 +91,7 @@ def predict(
     if selection is None and (posterior := get_draws(idata)) and has_only_blocks(idata, model):
         if plug_in or using != "average":
             raise ValueError("For this model, predict can only average over the draws.")
-        draws, index = expectation_draws(model, posterior, data or {}, known_data(idata, model))
+        draws, index = expectation_draws(model, posterior, data or {}, recovered_data(idata, model))
         return _summarise_draws(model, draws, index, tails, bool(data))
     new = read_new_predictor(model, data or {}, fitted_data(idata, model))
     predictor, priors = new.predictor, new.priors
@@ -163,7 +163,7 @@ def _summarise_draws(
 
 def _new_groups(idata: Result, model: pm.Model, new: NewRows, count: int, at_mean: bool) -> Floats:
     """Draws of the new groups' slabs. They are seeded, so that a prediction is always the same."""
-    regression = read_regression(model, known_data(idata, model), layout_only=True)
+    regression = read_regression(model, recovered_data(idata, model), layout_only=True)
     design, own = regression.design, np.isin(regression.design.slab, new.groups.templates)
     moving = [
         (design.of_entries(p.prior) + p.design)[:, own].any() for p in regression.scales.values()
@@ -241,8 +241,7 @@ def _posterior_draws(
             "predict needs draws, and this result has none. Fit with draws above 0, "
             "or pass plug_in=True."
         )
-    for dim, labels in model.coords.items():
-        posterior = in_order(posterior, dim, labels or ())
+    posterior = in_declared_order(posterior, model.coords)
     size = count_draws(posterior)
     _check_same_model({str(name): posterior[name].size // size for name in posterior}, priors)
 

@@ -80,11 +80,8 @@ def _observations(joint: JointDensity) -> Values:
 
 def generic_point(joint: JointDensity, seed: int = 0) -> Point:
     """Near the middle of the priors, with every Bernoulli at 1."""
-    centres, rng, point = (
-        typical_values(joint.graph, joint.data | _observations(joint)),
-        np.random.default_rng(seed),
-        {},
-    )
+    centres = typical_values(joint.graph, joint.data | _observations(joint))
+    rng, point = np.random.default_rng(seed), {}
     for name, variable in joint.inputs.items():
         (value,) = evaluate([joint.forward[name]], centres)
         if variable.dtype.startswith("float"):
